@@ -1,0 +1,1 @@
+"""Readers of file formats. They know nothing of GPUs or of what makes an environment healthy."""

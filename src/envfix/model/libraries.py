@@ -1,0 +1,14 @@
+"""Shared libraries."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+
+@dataclass(frozen=True)
+class Library:
+    soname: str
+    path: str
+    version: Version | None = None
+    cuda: Version | None = None
+    """The toolkit that built it."""

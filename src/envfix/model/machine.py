@@ -1,0 +1,79 @@
+"""The host, its GPUs and their driver. Everywhere, None means unknown."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+from envfix.model.arch import Capability
+from envfix.model.versions import DriverVersion
+
+PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str = ""
+    platform: str | None = None
+    glibc: Version | None = None
+    kernel: str | None = None
+    distribution: tuple[str, ...] = ()
+    """`ID` of os-release, then its `ID_LIKE`."""
+    wsl: bool = False
+    container: Literal["docker", "podman", "kubernetes", "apptainer", "enroot"] | None = None
+    scheduler: Literal["slurm", "pbs", "lsf", "kubernetes"] | None = None
+
+    @property
+    def windows(self) -> bool:
+        return (self.platform or "").startswith("windows")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: Capability | None = None
+    uuid: str | None = None
+    pci_address: str | None = None
+    memory_mib: int | None = None
+    exclusive: bool | None = None
+    """Its compute mode admits one process at most."""
+    mig_uuids: tuple[str, ...] | None = None
+    """Its MIG instances; None also where MIG is off."""
+
+    def __str__(self) -> str:
+        if self.capability is None or self.name == self.capability.sm:
+            return self.name
+        return f"{self.name} ({self.capability.sm})"
+
+
+@dataclass(frozen=True)
+class DriverCall:
+    """How starting libcuda or NVML in a child process went."""
+
+    outcome: Literal["ok", "no-library", "error", "crash", "hang"]
+    code: int | None = None
+    message: str = ""
+    library: str | None = None
+    """The file that loaded, with links resolved."""
+    library_version: DriverVersion | None = None
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: DriverVersion | None = None
+    source: str = ""
+    """Where `version` was read."""
+    cuda: Version | None = None
+    """The newest CUDA that the working libcuda knows: above `version`'s own under forward compatibility."""
+    module_loaded: bool | None = None
+    module_version: DriverVersion | None = None
+    module_open: bool | None = None
+    nouveau_loaded: bool | None = None
+    cuda_init: DriverCall | None = None
+    nvml_init: DriverCall | None = None
+    visible_gpus: int | None = None
+    """How many devices CUDA shows this process."""
+
+    @property
+    def works(self) -> bool:
+        return self.cuda_init is not None and self.cuda_init.outcome == "ok"

@@ -1,0 +1,110 @@
+"""Installed packages, and what torch's own files say about it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envfix.model.arch import Arch
+from envfix.model.versions import parse_version, variant_of
+
+Origin = Literal["index", "conda", "editable", "local", "vendor"]
+_NAME = re.compile(r"[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Package:
+    """One distribution. `name` is normalised."""
+
+    name: str
+    version: str
+    location: str = ""
+    """The sys.path entry that holds it."""
+    metadata: str = ""
+    """The name of its dist-info or egg-info there."""
+    requires: tuple[str, ...] | None = None
+    origin: Origin = "index"
+    variant: str | None = None
+    """`cu126` or `cpu`, for torch and its companions; a PyPI file name hides it."""
+
+    def __str__(self) -> str:
+        hidden = self.variant and "+" not in self.version
+        return f"{self.name} {self.version}" + (f"+{self.variant}" if hidden else "")
+
+    @property
+    def release(self) -> Version | None:
+        return parse_version(self.version)
+
+    @property
+    def source(self) -> str:
+        return f"{self.location}/{self.metadata}" if self.metadata else ""
+
+    def satisfies(self, requirement: Requirement) -> bool:
+        return self.release is None or requirement.specifier.contains(self.release, prereleases=True)
+
+    def needs(
+        self, markers: Mapping[str, str], *, on: str | None = None, extras: frozenset[str] = frozenset()
+    ) -> Iterator[Requirement]:
+        """The requirements that apply under `markers`, or only those `on` one package. Names are normalised."""
+        for line in self.requires or ():
+            if (on is not None and requirement_name(line) != on) or (not extras and "extra ==" in line):
+                continue
+            requirement = parse_requirement(line)
+            if requirement is not None and applies(requirement, markers, extras):
+                yield requirement
+
+
+@dataclass(frozen=True)
+class Torch:
+    """A build of torch. None marks what its files did not show."""
+
+    version: Version
+    backend: Literal["cuda", "cpu", "rocm", "xpu"] | None = None
+    cuda: Version | None = None
+    archs: tuple[Arch, ...] | None = None
+    cxx11_abi: bool | None = None
+    path: str = ""
+    """The `torch` folder."""
+
+    def __str__(self) -> str:
+        return self.version.public + (f"+{self.variant}" if self.variant else "")
+
+    @property
+    def variant(self) -> str | None:
+        return variant_of(self.cuda) if self.cuda else self.backend
+
+
+def requirement_name(line: str) -> str:
+    """The normalised name, without the cost of parsing the whole line."""
+    match = _NAME.match(line.strip())
+    return canonicalize_name(match[0] if match else "")
+
+
+@cache
+def parse_requirement(line: str) -> Requirement | None:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        return None
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
+def applies(requirement: Requirement, markers: Mapping[str, str], extras: frozenset[str] = frozenset()) -> bool:
+    marker = requirement.marker
+    try:
+        return marker is None or any(marker.evaluate({**markers, "extra": extra}) for extra in extras or {""})
+    except (InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
+        return False
+
+
+def exact_pin(requirement: Requirement) -> Version | None:
+    """The version that `==1.2.3` or `==1.2.3.*` names."""
+    pins = [one.version.removesuffix(".*") for one in requirement.specifier if one.operator in ("==", "===", "~=")]
+    return parse_version(pins[0]) if pins else None

@@ -1,0 +1,100 @@
+"""A pinned change to an environment, and what came of applying or undoing it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from envfix.model.findings import Finding, VariableChange
+from envfix.model.probes import ProbeResult
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A wheel or source archive. `url` never holds credentials."""
+
+    filename: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+@dataclass(frozen=True)
+class PackageChange:
+    name: str
+    action: Literal["install", "replace", "reinstall", "remove"]
+    old: str | None = field(default=None, metadata={"key": "from"})
+    old_variant: str | None = field(default=None, metadata={"key": "from_variant"})
+    new: str | None = field(default=None, metadata={"key": "to"})
+    new_variant: str | None = field(default=None, metadata={"key": "to_variant"})
+    reason: str = ""
+    version: str | None = None
+    """`new` as its index spells it, with any local label."""
+    artifacts: tuple[Artifact, ...] = ()
+
+
+@dataclass(frozen=True)
+class Override:
+    """A pin of `required_by` that the plan breaks on purpose."""
+
+    name: str
+    version: str
+    required_by: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cure:
+    id: str
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    packages: tuple[PackageChange, ...] = ()
+    env: tuple[VariableChange, ...] = ()
+    overrides: tuple[Override, ...] = ()
+    manual: tuple[Finding, ...] = ()
+    """Findings that envfix cannot fix."""
+    cures: tuple[Cure, ...] = ()
+    """Findings that must be gone afterwards, or `apply` rolls back."""
+    notes: tuple[str, ...] = ()
+    python: str = ""
+    abi: str = ""
+    platform: str = ""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.packages or self.env or self.overrides)
+
+
+@dataclass(frozen=True)
+class Applied:
+    plan: Plan
+    outcome: Literal["applied", "unchanged", "dry-run", "declined", "rolled-back"]
+    verified: bool = False
+    """Probes ran after the change, and none failed."""
+    probes: tuple[ProbeResult, ...] = ()
+    remaining: tuple[Finding, ...] = ()
+    """Errors in the environment as it is left."""
+    reason: str = ""
+    """Why it was rolled back."""
+
+    @property
+    def ok(self) -> bool:
+        failed = any(probe.status == "failed" for probe in self.probes)
+        return self.outcome not in ("declined", "rolled-back") and not self.remaining and not failed
+
+
+@dataclass(frozen=True)
+class Undoable:
+    """An `apply` that the environment keeps a journal of."""
+
+    number: int
+    time: str
+    interrupted: bool
+    packages: tuple[PackageChange, ...] = ()
+    env: tuple[VariableChange, ...] = ()
+    bytes_held: int = 0

@@ -1,0 +1,55 @@
+"""What a caller says about the target and about where packages come from."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[str], None]
+"""Told in a few words what is being done now."""
+
+
+def silent(_step: str) -> None:
+    """The `Progress` of a caller who wants none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The environment and the machine to work on. By default, the active environment and this machine."""
+
+    python: PathLike | None = None
+    gpus: Sequence[str] = ()
+    """Names (`A100`), architectures (`sm_90a`, `9.0`), either with its own driver (`B200@580`), or `none`."""
+    driver: str | None = None
+    python_version: str | None = None
+    platform: str | None = None
+    glibc: str | None = None
+    snapshots: Sequence[PathLike] = ()
+    """Saved snapshots, or folders of them, to use instead of this machine."""
+
+    @property
+    def is_this_machine(self) -> bool:
+        return not (self.gpus or self.driver or self.platform or self.snapshots)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexes:
+    """Where packages come from. By default, the user's uv or pip configuration, else uv's own default."""
+
+    index_url: str | None = None
+    by_package: Mapping[str, str] = field(default_factory=dict)
+    find_links: Sequence[str] = ()
+    torch_index: str | None = None
+    """The root of the PyTorch wheel index or a mirror, or `none`. By default, `ENVFIX_TORCH_INDEX` or the real one."""
+    offline: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the environment should hold, beyond being healthy."""
+
+    requirements: Sequence[str] = ()
+    requirement_files: Sequence[PathLike] = ()
+    constraint_files: Sequence[PathLike] = ()
+    replace: Sequence[str] = ()
+    """Conda-owned, editable, locally built or vendor packages that may change all the same."""

@@ -1,0 +1,32 @@
+"""Making text from outside safe to store and to show."""
+
+import re
+
+_URL_USER = re.compile(r"(?<=://)[^/\s@]{1,4096}@")
+_URL_SECRET = re.compile(r"([?&][\w-]{0,40}(?:token|key|secret|signature|sig|credential|password)=)[^&#\s]+", re.I)
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[@-Z\\-_])")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def without_credentials(text: str) -> str:
+    return _URL_SECRET.sub(r"\1***", _URL_USER.sub("", text))
+
+
+def without_colour(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey instead of showing."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def listed(names: list[str] | tuple[str, ...], most: int = 4) -> str:
+    """`a, b and c`, or `a, b, c and 7 more`."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
