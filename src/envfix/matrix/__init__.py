@@ -1,0 +1,1 @@
+"""Loading and querying the compatibility facts in `matrices/`."""

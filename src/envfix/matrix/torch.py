@@ -1,0 +1,162 @@
+"""torch releases, their builds, and the companions that go with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.matrix.cuda import ArchList
+from envfix.matrix.store import Matrix, Row
+from envfix.model.machine import PLATFORMS
+from envfix.model.packages import Torch
+from envfix.model.versions import cuda_of, series
+
+
+@dataclass(frozen=True, kw_only=True)
+class WheelIndex(Row):
+    FILE, TABLE, KEY = "torch", "index", ("name",)
+    name: str
+    url: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release(Row):
+    FILE, TABLE, KEY = "torch", "release", ("version",)
+    version: Version
+    pythons: str
+    pythons_on: Mapping[str, str] = field(default_factory=dict)
+    pypi: Mapping[str, str]
+    triton: SpecifierSet | None = None
+    companions: Mapping[str, Version]
+    numpy2: tuple[Literal["linux", "windows"], ...]
+
+    def pypi_variant(self, platform: str) -> str:
+        return self.pypi.get(platform, "cpu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRow(Row):
+    FILE, TABLE, KEY = "torch", "build", ("series", "variant", "platform")
+    series: Version
+    variant: str
+    platform: str
+    since: Version | None = None
+    sm: ArchList = field(default_factory=ArchList)
+    ptx: ArchList = field(default_factory=ArchList)
+    glibc: Version | None = None
+    cxx11_abi: bool | None = None
+    pins: Mapping[str, Version] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.platform not in PLATFORMS:
+            raise ValueError(f"the platform must be one of {', '.join(PLATFORMS)}")
+        if self.variant != "cpu" and not (cuda_of(self.variant) and self.sm.archs):
+            raise ValueError("a build is `cpu`, or a variant such as cu126 with its `sm` list")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Companion(Row):
+    FILE, TABLE, KEY = "torch", "companion", ("name", "versions")
+    name: str
+    versions: SpecifierSet
+    cuda_match: Literal["major", "minor"]
+    torch: SpecifierSet | None = None
+    pypi: str | None = None
+
+    def accepts(self, own: Version, of_torch: Version) -> bool:
+        """Whether its CUDA release passes its own comparison with torch's."""
+        return own.major == of_torch.major and (self.cuda_match == "major" or own.minor == of_torch.minor)
+
+
+@dataclass(frozen=True)
+class Build:
+    """One wheel of torch, Pythons aside."""
+
+    release: Release
+    row: BuildRow
+
+    def __str__(self) -> str:
+        return f"{self.version}+{self.variant}"
+
+    @property
+    def version(self) -> Version:
+        return self.release.version
+
+    @property
+    def variant(self) -> str:
+        return self.row.variant
+
+    @property
+    def on_pypi(self) -> bool:
+        return self.release.pypi_variant(self.row.platform) == self.variant
+
+    @property
+    def pythons(self) -> list[str]:
+        return self.release.pythons_on.get(self.row.platform, self.release.pythons).split()
+
+    @property
+    def torch(self) -> Torch:
+        cuda = cuda_of(self.variant)
+        archs = self.row.sm.archs + tuple(replace(arch, ptx=True) for arch in self.row.ptx.archs)
+        return Torch(self.version, "cuda" if cuda else "cpu", cuda, archs, self.row.cxx11_abi)
+
+
+def _builds(matrix: Matrix) -> tuple[Build, ...]:
+    rows: dict[Version, list[BuildRow]] = {}
+    for row in matrix.rows(BuildRow):
+        rows.setdefault(row.series, []).append(row)
+    return tuple(
+        Build(one, row)
+        for one in matrix.rows(Release)
+        for row in rows.get(series(one.version), ())
+        if row.since is None or one.version >= row.since
+    )
+
+
+def builds(matrix: Matrix, platform: str) -> list[Build]:
+    return [build for build in matrix.derived(_builds) if build.row.platform == platform]
+
+
+def build_of(matrix: Matrix, torch: Torch, platform: str) -> Build | None:
+    """The row for an official build. A source build or a nightly has none, whatever its number."""
+    version = Version(torch.version.public)
+    return next((b for b in builds(matrix, platform) if b.version == version and b.variant == torch.variant), None)
+
+
+def release(matrix: Matrix, version: Version) -> Release | None:
+    """The row of this release, or of the one that a pre-release leads up to."""
+    wanted = Version(version.base_version)
+    return next((row for row in matrix.rows(Release) if row.version == wanted), None)
+
+
+def companion_names(matrix: Matrix) -> list[str]:
+    return sorted({row.name for row in matrix.rows(Companion)})
+
+
+def companion(matrix: Matrix, name: str, version: Version) -> Companion | None:
+    base = version.base_version
+    return next((row for row in matrix.rows(Companion) if row.name == name and base in row.versions), None)
+
+
+def released_with(matrix: Matrix, name: str, version: Version) -> list[Release]:
+    base = Version(version.base_version)
+    return [row for row in matrix.rows(Release) if row.companions.get(name) == base]
+
+
+def companion_fits(matrix: Matrix, name: str, version: Version, torch: Version) -> bool | None:
+    """Whether the matrix pairs these releases; their variants are another matter."""
+    row = companion(matrix, name, version)
+    if row and row.torch:
+        return torch.base_version in row.torch
+    paired = released_with(matrix, name, version)
+    return any(series(one.version) == series(torch) for one in paired) if paired else None
+
+
+def companion_pypi_variant(matrix: Matrix, name: str, version: Version, platform: str) -> str | None:
+    paired, row = released_with(matrix, name, version), companion(matrix, name, version)
+    if not paired:
+        return None
+    variant = paired[0].pypi_variant(platform)
+    return row.pypi if row and row.pypi and variant != "cpu" else variant
