@@ -1,0 +1,60 @@
+"""Facts that several checks derive from a snapshot."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from envfix.checks.engine import Undecided, known
+from envfix.matrix.store import Matrix
+from envfix.matrix.torch import build_of
+from envfix.model.arch import Arch, Capability
+from envfix.model.findings import Evidence, Fix, Intent
+from envfix.model.machine import Driver, Gpu
+from envfix.model.packages import Torch
+from envfix.model.snapshot import Snapshot
+
+
+def switch_build(summary: str) -> Fix:
+    return Fix("confirm", summary, packages=(Intent("switch-build", "torch"),))
+
+
+def torch_of(env: Snapshot) -> Torch | None:
+    """None where torch is known to be absent."""
+    if env.torch is None:
+        known(env.packages, "the list of packages")
+        if "torch" in env.installed:
+            raise Undecided("torch's files do not show its build")
+    return env.torch
+
+
+def cuda_torch(env: Snapshot) -> tuple[Torch, Version] | None:
+    """torch and its CUDA release; None where there is no CUDA build to judge."""
+    torch = torch_of(env)
+    if torch is None or known(torch.backend, "torch's variant") != "cuda":
+        return None
+    return torch, known(torch.cuda, "torch's CUDA version")
+
+
+def torch_archs(env: Snapshot, matrix: Matrix, torch: Torch) -> tuple[Arch, ...] | None:
+    """From its files; for a pasted report, from the matrix."""
+    if torch.archs is not None or env.origin != "text":
+        return torch.archs
+    build = build_of(matrix, torch, env.host.platform or "linux-x86_64")
+    return build.torch.archs if build else None
+
+
+def gpu_kinds(env: Snapshot) -> Iterator[tuple[Gpu, Capability]]:
+    """One GPU of each capability. One that cannot be identified leaves the check undecided, after the others."""
+    gpus = known(env.gpus, "the GPU")
+    kinds = {gpu.capability: gpu for gpu in reversed(gpus)}
+    yield from ((gpu, capability) for capability, gpu in reversed(kinds.items()) if capability)
+    if None in kinds:
+        raise Undecided(f"the architecture of {kinds[None]} is not known")
+
+
+def capabilities(env: Snapshot) -> list[Capability]:
+    return sorted({gpu.capability for gpu in env.gpus or () if gpu.capability})
+
+
+def driver_evidence(driver: Driver) -> Evidence:
+    return Evidence(f"driver {driver.version}" if driver.version else f"a driver for CUDA {driver.cuda}", driver.source)

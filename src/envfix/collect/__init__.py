@@ -1,0 +1,1 @@
+"""The live machine to a Snapshot, without importing anything from the examined environment."""

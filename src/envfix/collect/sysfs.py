@@ -1,0 +1,32 @@
+"""Reading /proc, /sys and /etc, where any entry may be absent or forbidden."""
+
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SystemFiles:
+    root: str = ""
+    """A tree laid out like `/`, for hardware that a test machine lacks."""
+
+    def read(self, path: str) -> str | None:
+        try:
+            with open(self.root + path, encoding="utf-8", errors="replace") as file:
+                return file.read(1 << 20).strip()
+        except OSError:
+            return None
+
+    def names(self, folder: str) -> list[str] | None:
+        try:
+            return sorted(os.listdir(self.root + folder))
+        except OSError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.root + path)
+
+    def link_name(self, path: str) -> str | None:
+        try:
+            return os.path.basename(os.readlink(self.root + path))
+        except OSError:
+            return None

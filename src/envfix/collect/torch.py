@@ -1,0 +1,47 @@
+"""torch's true variant, architectures and ABI, and its companions' variants, from their files."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+
+from envfix.formats.binary import mapped
+from envfix.formats.torch_files import arch_list, describe_torch, uses_cxx11_abi, variant_in
+from envfix.model.interpreter import Interpreter
+from envfix.model.packages import Package, Torch
+
+_SOURCE_LIMIT = 1 << 16
+
+
+def _version_file(folder: str) -> str:
+    try:
+        with open(os.path.join(folder, "version.py"), encoding="utf-8", errors="replace") as file:
+            return file.read(_SOURCE_LIMIT)
+    except OSError:
+        return ""
+
+
+def read_torch(python: Interpreter) -> Torch | None:
+    """The torch that would import: the first on sys.path, whatever metadata lies beside it."""
+    folders = (os.path.join(entry, "torch") for entry in python.sys_path)
+    folder = next((one for one in folders if os.path.isfile(os.path.join(one, "__init__.py"))), None)
+    torch = describe_torch(_version_file(folder)) if folder else None
+    if folder is None or torch is None:
+        return None
+    with mapped(f"{folder}/lib/libtorch_python.so") as bindings, mapped(f"{folder}/lib/libc10.so") as core:
+        archs = arch_list(bindings) if torch.backend == "cuda" else ()
+        return replace(torch, archs=archs, cxx11_abi=uses_cxx11_abi(core), path=folder)
+
+
+def with_variants(packages: tuple[Package, ...], companions: Collection[str]) -> tuple[Package, ...]:
+    return tuple(
+        replace(package, variant=_variant(package)) if package.name in (*companions, "torch") else package
+        for package in packages
+    )
+
+
+def _variant(package: Package) -> str | None:
+    source = _version_file(os.path.join(package.location, package.name))
+    if package.name == "torch":
+        torch = describe_torch(source)
+        return torch.variant if torch else None
+    return variant_in(source) or variant_in(f"__version__ = '{package.version}'")

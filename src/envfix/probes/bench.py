@@ -1,0 +1,155 @@
+"""What a probe works with: the interpreter, the free GPUs, a scratch folder, and ways to start programs."""
+
+import os
+import queue
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from envfix.model.arch import Capability
+from envfix.model.probes import Status
+from envfix.model.snapshot import Snapshot
+from envfix.probes.child import Child, Ending
+from envfix.problems.catalogue import Problem
+from envfix.problems.runtime import PROBE_CRASHED, PROBE_FAILED, PROBE_HUNG, WRONG_RESULT
+
+ROOM_FOR_ONE_PROBE = 3 << 29  # two ranks, each with a context and NCCL's buffers
+ONE_GPU_LIMITS = "sharing one GPU over sockets, so NVLink, P2P, shared memory and RDMA are not covered"
+
+
+class NotHere(Exception):
+    """Raised by a probe to skip itself, with the reason."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU that CUDA shows this process, and on which a kernel has just run."""
+
+    index: int
+    capability: Capability
+    exclusive: bool
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str
+    problem: Problem | None = None
+    output: str = ""
+    result: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Bench:
+    env: Snapshot
+    python: str
+    environ: Mapping[str, str]
+    scratch: str
+    timeout: float
+    devices: tuple[Device, ...] = ()
+    children: list[Child] = field(default_factory=list)
+    closed: bool = False
+
+    def free_devices(self) -> list[Device]:
+        devices = [device for device in self.devices if device.free_bytes >= ROOM_FOR_ONE_PROBE]
+        if not devices:
+            raise NotHere("every GPU's memory is nearly full")
+        return devices
+
+    def run(self, program: str, environ: Mapping[str, str] | None = None, **arguments: object) -> Outcome:
+        return self.run_ranks(program, [(arguments, environ or {})])
+
+    def run_ranks(self, program: str, ranks: Sequence[tuple[Mapping[str, object], Mapping[str, str]]]) -> Outcome:
+        """Start one process for each pair of arguments and variables. The first not to pass speaks for all."""
+        if self.closed:
+            raise NotHere("interrupted")
+        ended: queue.SimpleQueue[Child] = queue.SimpleQueue()
+        waiting: list[Child] = []
+        outcomes: dict[Child, Outcome] = {}
+        try:
+            for arguments, variables in ranks:
+                environ = {**self.environ, **variables}
+                child = Child(
+                    [self.python], program, arguments, environ=environ, timeout=self.timeout, on_exit=ended.put
+                )
+                waiting.append(child)
+                self.children.append(child)
+            first = waiting[0]
+            while waiting:
+                try:
+                    child = ended.get(timeout=waiting[0].time_left)
+                except queue.Empty:
+                    child = waiting[0]
+                waiting.remove(child)
+                outcomes[child] = _outcome(child.wait(), self.timeout)
+                if outcomes[child].status != "passed":
+                    return outcomes[child]
+            return outcomes[first]
+        finally:
+            for child in waiting:
+                child.stop()
+                child.wait()
+
+    def meeting_place(self) -> str:
+        return os.path.join(tempfile.mkdtemp(dir=self.scratch), "meeting")
+
+    def run_on_gpus(self, program: str, environ: Mapping[str, str] | None = None, **arguments: object) -> Outcome:
+        """One NCCL rank per GPU. A single GPU gets two, which NCCL accepts once they claim different hosts."""
+        devices = self.free_devices()
+        shared = len(devices) == 1
+        if shared and devices[0].exclusive:
+            raise NotHere("two ranks cannot share a GPU in exclusive mode")
+        # The user's own settings win, so that a wrong one fails here as it would in the job.
+        defaults = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"} if shared else {}
+        if shared and "NCCL_NET" not in self.environ:
+            defaults |= {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"}
+        variables = {name: value for name, value in defaults.items() if name not in self.environ} | dict(environ or {})
+        places = devices * 2 if shared else devices
+        common = {**arguments, "ranks": len(places), "meeting": self.meeting_place()}
+        outcome = self.run_ranks(
+            program,
+            [
+                (
+                    {**common, "rank": rank, "device": device.index},
+                    variables | ({"NCCL_HOSTID": f"envfix-{rank}"} if shared else {}),
+                )
+                for rank, device in enumerate(places)
+            ],
+        )
+        if outcome.status != "passed":
+            return outcome
+        where = ONE_GPU_LIMITS if shared else "one per GPU"
+        return replace(outcome, detail=f"{outcome.detail} on {len(places)} ranks, {where}")
+
+    def close(self) -> None:
+        self.closed = True
+        for child in self.children:
+            child.stop()
+
+
+def _outcome(ending: Ending, timeout: float) -> Outcome:
+    result = ending.result
+    if result is None and ending.status is None:
+        return Outcome("failed", f"no answer in {timeout:g} s", PROBE_HUNG, ending.output)
+    if result is None:
+        return Outcome("failed", ending.how, PROBE_CRASHED, ending.output)
+    problem = None if result["status"] != "failed" else WRONG_RESULT if result.get("wrong") else PROBE_FAILED
+    return Outcome(result["status"], result.get("detail", ""), problem, ending.output, result)
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    run: Callable[[Bench], Outcome]
+    gpu: bool
+    torch: bool
+    on_request: bool
+
+
+def probe(
+    name: str, *, gpu: bool = True, torch: bool = False, on_request: bool = False
+) -> Callable[[Callable[[Bench], Outcome]], Probe]:
+    """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`."""
+    return lambda run: Probe(name, run, gpu, torch, on_request)

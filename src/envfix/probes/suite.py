@@ -1,0 +1,138 @@
+"""Choosing probes, running them in order, and turning their failures into findings."""
+
+import importlib
+import os
+import pkgutil
+import tempfile
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from envfix.model.errors import InputError
+from envfix.model.findings import Evidence, Finding
+from envfix.model.probes import ProbeResult, Verification
+from envfix.model.request import Progress, silent
+from envfix.model.snapshot import Snapshot
+from envfix.model.text import without_credentials
+from envfix.probes.bench import ROOM_FOR_ONE_PROBE, Bench, NotHere, Outcome, Probe
+from envfix.problems.runtime import PROBE_CRASHED, PROBE_HUNG
+
+DEFAULT_TIMEOUT = 180.0
+_OUTPUT_SHOWN = 4000
+
+
+@cache
+def all_probes() -> dict[str, Probe]:
+    """Those of `stack`, then those that any other module of this package declares."""
+    package = importlib.import_module("envfix.probes")
+    names = ["stack", *(module.name for module in pkgutil.iter_modules(package.__path__))]
+    values = [value for name in names for value in vars(importlib.import_module(f"envfix.probes.{name}")).values()]
+    return {value.name: value for value in values if isinstance(value, Probe)}
+
+
+def choose(only: Collection[str] = (), *, quick: bool = False) -> list[Probe]:
+    probes = all_probes()
+    if unknown := [name for name in only if name not in probes]:
+        raise InputError(f"there is no probe named {unknown[0]!r}", f"the probes are {', '.join(probes)}")
+    if only:
+        return [probe for probe in probes.values() if probe.name in only]
+    return [probe for probe in probes.values() if not probe.on_request and not (quick and probe.torch)]
+
+
+def run_probes(
+    env: Snapshot,
+    probes: list[Probe],
+    *,
+    environ: Mapping[str, str],
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = silent,
+) -> Verification:
+    assert env.python is not None
+    runnable = [probe for probe in probes if not _obstacle(env, probe)]
+    gates = [all_probes()[name] for name in dict.fromkeys(name for probe in runnable for name in _gates(probe))]
+    done: dict[str, tuple[Outcome, float]] = {}
+
+    def attempt(probe: Probe) -> None:
+        started = time.monotonic()
+        try:
+            if reason := _obstacle(env, probe) or _closed_gate(probe, done):
+                raise NotHere(reason)
+            progress(f"probing {probe.name}")
+            outcome = probe.run(bench)
+        except NotHere as reason:
+            outcome = Outcome("skipped", str(reason))
+        done[probe.name] = outcome, round(time.monotonic() - started, 2)
+
+    with tempfile.TemporaryDirectory(prefix="envfix-") as scratch:
+        bench = Bench(env, env.python.executable, {**environ, "CUDA_CACHE_PATH": scratch}, scratch, timeout)
+        try:
+            for wave in (gates, [probe for probe in probes if probe not in gates]):
+                pool = ThreadPoolExecutor(_at_once(env, bench))
+                try:
+                    list(pool.map(attempt, wave))
+                finally:
+                    pool.shutdown(wait=False, cancel_futures=True)
+        finally:
+            bench.close()
+
+    failed_gates = [gate for gate in gates if gate not in probes and done[gate.name][0].status == "failed"]
+    shown = [(probe, *done[probe.name]) for probe in failed_gates + probes]
+    return Verification(
+        tuple(_result(probe, outcome, seconds) for probe, outcome, seconds in shown),
+        tuple(_finding(probe, outcome) for probe, outcome, _ in shown if outcome.problem),
+    )
+
+
+def _gates(probe: Probe) -> list[str]:
+    return ["ptx"] * probe.gpu + ["import"] * probe.torch
+
+
+def _closed_gate(probe: Probe, done: Mapping[str, tuple[Outcome, float]]) -> str:
+    for name in _gates(probe):
+        if name != probe.name and (gate := done[name][0]).status != "passed":
+            return f"the {name} probe failed" if gate.status == "failed" else gate.detail
+    return ""
+
+
+def _obstacle(env: Snapshot, probe: Probe) -> str:
+    if probe.torch and env.torch is None and "torch" not in env.installed:
+        return "torch is not installed"
+    if not probe.gpu:
+        return ""
+    call = env.driver.cuda_init if env.driver else None
+    if call is None:
+        return "this machine is not the target"
+    if call.outcome != "ok" and not env.gpus:
+        return "no GPU"
+    if call.outcome == "hang":
+        return "the driver does not answer"
+    if call.outcome != "ok" and (env.variables or {}).get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    if probe.torch and env.torch and env.torch.backend not in ("cuda", None):
+        return "torch is not a CUDA build"
+    return ""
+
+
+def _at_once(env: Snapshot, bench: Bench) -> int:
+    """Probes run side by side only where cores are plenty and the GPUs neither crowded nor exclusive."""
+    if any(gpu.exclusive for gpu in env.gpus or ()):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    room = (device.free_bytes // (4 * ROOM_FOR_ONE_PROBE) for device in bench.devices)
+    return max(1, min(8, cores // max(2, len(bench.devices)), *room))
+
+
+def _result(probe: Probe, outcome: Outcome, seconds: float) -> ProbeResult:
+    output = without_credentials(outcome.output[-_OUTPUT_SHOWN:].strip()) if outcome.status == "failed" else ""
+    return ProbeResult(probe.name, outcome.status, seconds, without_credentials(outcome.detail), probe.gpu, output)
+
+
+def _finding(probe: Probe, outcome: Outcome) -> Finding:
+    assert outcome.problem is not None
+    verb = {PROBE_HUNG: "hung", PROBE_CRASHED: "crashed"}.get(outcome.problem, "failed")
+    evidence = [Evidence(without_credentials(outcome.detail[:600]))]
+    if verb != "failed":
+        frames = [line.strip() for line in outcome.output.splitlines() if line.startswith('  File "')]
+        evidence += [Evidence(frame, label="at") for frame in frames if "<frozen " not in frame][:3]
+    return outcome.problem.found(f"the {probe.name} probe {verb}", *evidence, subject=probe.name)

@@ -1,0 +1,1 @@
+"""The catalogue: each problem is declared once, for checks to predict, logs to show and probes to confirm."""
