@@ -1,0 +1,1 @@
+"""Package indexes: the user's configuration, PyTorch's wheel index, and uv."""

@@ -1,0 +1,144 @@
+"""Asking uv for the dependencies of some requirements, given what is already installed."""
+
+import hashlib
+import os
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.version import Version
+
+from envfix.formats.toml import read_toml
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import run_uv, toml_string
+from envfix.model.errors import InputError
+from envfix.model.packages import Package
+from envfix.model.plan import Artifact
+from envfix.model.snapshot import Snapshot
+from envfix.model.text import without_credentials
+
+_UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+_DEFAULT_GLIBC = Version("2.28")
+
+
+@dataclass(frozen=True)
+class Query:
+    roots: Sequence[str]
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    excludes: Sequence[str] = ()
+    """Names that count as satisfied."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The only index for each of these roots."""
+    installed: Sequence[Package] = ()
+    """Preferred as they are, with exactly the requirements given here, and needing no download."""
+
+
+@dataclass(frozen=True)
+class Resolved:
+    version: Version
+    artifacts: tuple[Artifact, ...]
+    """Empty for a package that stays as installed."""
+
+
+def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Resolved]:
+    """uv ignores what is installed, so each installed package is offered to it as a wheel of metadata only."""
+    with tempfile.TemporaryDirectory(prefix="envfix-") as name:
+        folder = Path(name).resolve()
+        stand_ins, lock = folder / "installed", folder / "pylock.toml"
+        stand_ins.mkdir()
+        for package in query.installed:
+            _write_stand_in(stand_ins, package, _best_tag(env))
+        if query.installed:
+            lock.write_text(_preferences(query.installed), encoding="utf-8")
+        (folder / "pyproject.toml").write_text(_project(query), encoding="utf-8")
+        arguments = ["pip", "compile", str(folder / "pyproject.toml"), "--format=pylock.toml", f"--output-file={lock}"]
+        for option in ("constraints", "overrides", "excludes"):
+            if lines := getattr(query, option):
+                (folder / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
+                arguments.append(f"--{option}={folder / f'{option}.txt'}")
+        run_uv([*arguments, *_target(env)], replace(settings, find_links=(str(stand_ins), *settings.find_links)))
+        packages = read_toml(lock, "answer of uv").get("packages", ())
+        return {package["name"]: _resolved(package, folder) for package in packages}
+
+
+def _glibc_minor(env: Snapshot) -> int:
+    return (env.host.glibc or _DEFAULT_GLIBC).minor
+
+
+def _target(env: Snapshot) -> list[str]:
+    assert env.python is not None
+    if env.origin == "live" and os.path.exists(env.python.executable) and env.host.name == os.uname().nodename:
+        return [f"--python={env.python.executable}"]
+    machine = (env.host.platform or "linux-x86_64").partition("-")[2]
+    glibc = max((minor for minor in _UV_GLIBC_MINORS if minor <= _glibc_minor(env)), default=_UV_GLIBC_MINORS[0])
+    platform = f"{machine}-pc-windows-msvc" if env.host.windows else f"{machine}-manylinux_2_{glibc}"
+    builder = env.python.executable if os.path.exists(env.python.executable) else sys.executable
+    return [f"--python={builder}", f"--python-version={env.python.version}", f"--python-platform={platform}"]
+
+
+def _best_tag(env: Snapshot) -> str:
+    """With every platform tag and a high build number, the stand-in beats the index's wheel of the same version."""
+    assert env.python is not None
+    machine = (env.host.platform or "linux-x86_64").partition("-")[2]
+    minor = _glibc_minor(env)
+    minors = {minor, max((one for one in _UV_GLIBC_MINORS if one <= minor), default=minor)}
+    linux = [f"linux_{machine}", *(f"manylinux_2_{one}_{machine}" for one in sorted(minors))]
+    abi = env.python.abi
+    return f"99999-{abi.removesuffix('t')}-{abi}-{'win_amd64' if env.host.windows else '.'.join(linux)}"
+
+
+def _write_stand_in(folder: Path, package: Package, tag: str) -> None:
+    stem = f"{package.name.replace('-', '_')}-{package.release}"
+    lines = ["Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.release}"]
+    lines += [f"Requires-Dist: {line}" for line in package.requires or ()]
+    with zipfile.ZipFile(folder / f"{stem}-{tag}.whl", "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
+        record = "".join(f"{stem}.dist-info/{name},,\n" for name in ("METADATA", "WHEEL", "RECORD"))
+        wheel.writestr(f"{stem}.dist-info/RECORD", record)
+
+
+def _preferences(installed: Sequence[Package]) -> str:
+    entries = [f'[[packages]]\nname = "{package.name}"\nversion = "{package.release}"' for package in installed]
+    return "\n".join(['lock-version = "1.0"\ncreated-by = "envfix"', *entries])
+
+
+def _project(query: Query) -> str:
+    urls = list(dict.fromkeys(query.sources.values()))
+    lines = ["[project]", 'name = "your-request"', 'version = "0"']
+    lines += [f"dependencies = [{', '.join(map(toml_string, query.roots))}]", "[tool.uv.sources]"]
+    lines += [f'{toml_string(name)} = {{ index = "envfix-{urls.index(url)}" }}' for name, url in query.sources.items()]
+    for number, url in enumerate(urls):
+        lines += ["[[tool.uv.index]]", f'name = "envfix-{number}"', f"url = {toml_string(url)}", "explicit = true"]
+    return "\n".join(lines)
+
+
+def _resolved(package: dict[str, Any], folder: Path) -> Resolved:
+    files = package.get("wheels") or [package[key] for key in ("sdist", "archive") if key in package]
+    if not files or "version" not in package:
+        raise InputError(
+            f"{package['name']} comes from a folder or a repository, which a plan cannot pin by hash",
+            "build its wheel first, and name the wheel's folder with --find-links",
+        )
+    artifacts = tuple(_artifact(file, folder) for file in files)
+    stays = any(artifact.url.startswith(folder.as_uri()) for artifact in artifacts)
+    return Resolved(Version(package["version"]), () if stays else artifacts)
+
+
+def _artifact(file: dict[str, Any], folder: Path) -> Artifact:
+    url = without_credentials(file["url"]) if "url" in file else (folder / file["path"]).resolve().as_uri()
+    path = Path(unquote(urlsplit(url).path))
+    digest, size = file.get("hashes", {}).get("sha256"), file.get("size")
+    if url.startswith("file:") and digest is None:
+        hasher, size = hashlib.sha256(), path.stat().st_size
+        with path.open("rb") as content:
+            while block := content.read(1 << 20):
+                hasher.update(block)
+        digest = hasher.hexdigest()
+    return Artifact(file.get("name", path.name), url, digest, size)

@@ -1,0 +1,89 @@
+"""Where packages come from, once options, requirements files and configuration are merged."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from envfix.formats.requirements import Requirements
+from envfix.formats.toml import read_toml
+from envfix.index.pip_config import read_pip_config
+from envfix.model.errors import InputError
+from envfix.model.request import Indexes
+
+_UV_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+_UV_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
+
+
+@dataclass(frozen=True)
+class IndexSettings:
+    index_url: str | None = None
+    """None leaves it to uv."""
+    extra_index_urls: tuple[str, ...] = ()
+    by_package: Mapping[str, str] = field(default_factory=dict)
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    offline: bool = False
+    torch_index: str | None = None
+    """None allows PyPI's builds only."""
+    constraint_files: tuple[str, ...] = ()
+    certificate: str | None = None
+    client_certificate: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+
+
+def index_settings(
+    indexes: Indexes, default_torch_index: str, prefix: str = "", files: Requirements | None = None
+) -> IndexSettings:
+    environ, files = os.environ, files or Requirements()
+    pip = read_pip_config(prefix, environ)
+    index_url = indexes.index_url or files.index_url
+    from_pip = {} if index_url or _uv_has_index(environ) else pip
+    for folder in (*indexes.find_links, *files.find_links):
+        if "://" not in folder and not os.path.exists(folder):
+            raise InputError(f"there is nothing at --find-links {folder}")
+    pip_links = [link for link in pip.get("find-links", "").split() if "://" in link or os.path.exists(link)]
+    torch_index = indexes.torch_index or environ.get("ENVFIX_TORCH_INDEX") or default_torch_index
+    if torch_index.lower() != "none" and not torch_index.startswith(("http://", "https://", "file://")):
+        raise InputError(f"the torch index must be a URL or `none`, not {torch_index!r}")
+    return IndexSettings(
+        index_url=index_url or from_pip.get("index-url"),
+        extra_index_urls=(*files.extra_index_urls, *from_pip.get("extra-index-url", "").split()),
+        by_package={canonicalize_name(name): url for name, url in indexes.by_package.items()},
+        find_links=tuple(
+            link if "://" in link else os.path.abspath(link)
+            for link in (*indexes.find_links, *files.find_links, *pip_links)
+        ),
+        no_index=from_pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        offline=indexes.offline,
+        torch_index=None if torch_index.lower() == "none" else torch_index.rstrip("/"),
+        constraint_files=tuple(pip.get("constraint", "").split()),
+        certificate=environ.get("SSL_CERT_FILE") or pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
+        client_certificate=environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
+        trusted_hosts=tuple(pip.get("trusted-host", "").split()),
+    )
+
+
+def _uv_has_index(environ: Mapping[str, str]) -> bool:
+    if any(environ.get(name) for name in _UV_VARIABLES):
+        return True
+    for path in _uv_config_files(environ):
+        if os.path.isfile(path):
+            table = read_toml(path, "uv configuration")
+            table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
+            general = [index for index in table.get("index", ()) if not index.get("explicit")]
+            if general or (_UV_KEYS - {"index"}) & (table.keys() | table.get("pip", {}).keys()):
+                return True
+    return False
+
+
+def _uv_config_files(environ: Mapping[str, str]) -> Iterator[Path]:
+    if environ.get("UV_CONFIG_FILE"):
+        yield Path(environ["UV_CONFIG_FILE"])
+    elif not environ.get("UV_NO_CONFIG"):
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            yield from (folder / "uv.toml", folder / "pyproject.toml")
+        yield Path(environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "uv" / "uv.toml"
+        yield from (Path("/etc/xdg/uv/uv.toml"), Path("/etc/uv/uv.toml"))

@@ -1,0 +1,115 @@
+"""Running uv: it closes dependencies, downloads and unpacks, but never writes to a live environment."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from urllib.parse import unquote, urlsplit
+
+from envfix.index.settings import IndexSettings
+from envfix.model.errors import NoSolutionError, WorkError
+from envfix.model.interpreter import Interpreter
+from envfix.model.plan import Artifact, PackageChange
+from envfix.model.text import without_credentials
+
+# Settings of uv that would overrule envfix's choice of build, or redirect an install.
+_OVERRULING = ("UV_TORCH_BACKEND", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_NO_VERIFY_HASHES")
+
+
+def _executable() -> str:
+    try:
+        import uv
+
+        return os.fspath(uv.find_uv_bin())
+    except (ImportError, FileNotFoundError):
+        if found := shutil.which("uv"):
+            return found
+        raise WorkError("uv is neither installed beside envfix nor on PATH", "reinstall envfix") from None
+
+
+def toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[str, str] | None = None) -> str:
+    """Indexes go through variables, where `ps` does not show their credentials and no text can become an option."""
+    variables = {name: value for name, value in os.environ.items() if name not in _OVERRULING}
+    chosen = {
+        "UV_DEFAULT_INDEX": settings.index_url,
+        "UV_INDEX": " ".join(url.replace(" ", "%20") for url in settings.extra_index_urls),
+        # Extra indexes reach envfix only in pip's words, and pip takes the best version from any of them.
+        "UV_INDEX_STRATEGY": "unsafe-best-match" if settings.extra_index_urls else None,
+        "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
+        "SSL_CERT_FILE": settings.certificate,
+        "SSL_CLIENT_CERT": settings.client_certificate,
+    }
+    variables |= {name: value for name, value in chosen.items() if value} | dict(environ or {})
+    if variables.get("UV_LINK_MODE") == "symlink":  # links into the cache would not survive `uv cache clean`
+        del variables["UV_LINK_MODE"]
+    options = ["--color=never", "--no-progress", "--no-python-downloads"]
+    options += ["--offline"] * settings.offline + ["--no-index"] * settings.no_index
+    options += [f"--find-links={link}" for link in settings.find_links]
+    done = subprocess.run(
+        [_executable(), *arguments, *options],
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode == 0:
+        return done.stdout
+    said = _explanation(done.stderr)
+    if "No solution found" in done.stderr:
+        raise NoSolutionError(re.sub(r"^No solution found when resolving dependencies:?\s*", "", said))
+    raise WorkError(f"uv failed: {said}")
+
+
+def _explanation(stderr: str) -> str:
+    lines = [line.strip(" ×╰─▶├│") for line in stderr.splitlines() if not line.startswith(("warning:", "Using "))]  # noqa: RUF001
+    text = " ".join(re.sub(r"^(error|cause|Caused by): ", "", line) for line in lines if line)
+    return without_credentials(text if len(text) < 3000 else f"{text[:1000]} [...] {text[-1800:]}")
+
+
+def install_into(prefix: str, changes: Sequence[PackageChange], python: Interpreter, settings: IndexSettings) -> None:
+    """Unpack exactly these files under `prefix`, checking their hashes.
+
+    A pylock makes them look installed from an index, and naming the live interpreter gives scripts their shebang.
+    """
+    entries = ['lock-version = "1.0"\ncreated-by = "envfix"\n']
+    for change in changes:
+        entries.append(f"[[packages]]\nname = {toml_string(change.name)}")
+        entries.append(f"version = {toml_string(change.version or change.new or '')}")
+        if wheels := [_pylock_file(artifact, settings) for artifact in change.artifacts if artifact.is_wheel]:
+            entries.append(f"wheels = [{', '.join(wheels)}]")
+        else:
+            entries.append(f"sdist = {_pylock_file(change.artifacts[0], settings)}")
+    with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
+        lock = os.path.join(folder, "pylock.toml")
+        with open(lock, "w", encoding="utf-8") as file:
+            file.write("\n".join(entries))
+        arguments = [f"--python={python.executable}", f"--prefix={prefix}", f"--requirements={lock}"]
+        run_uv(["pip", "install", "--no-deps", *arguments], settings, {"UV_CONSTRAINT": "", "UV_OVERRIDE": ""})
+
+
+def _pylock_file(artifact: Artifact, settings: IndexSettings) -> str:
+    address = urlsplit(artifact.url)
+    if address.scheme == "file":
+        place = f"path = {toml_string(unquote(address.path))}"
+    else:
+        place = f"url = {toml_string(_with_credentials(artifact.url, settings))}"
+    digest = f"sha256 = {toml_string(artifact.sha256)}" if artifact.sha256 else ""
+    return f"{{ name = {toml_string(artifact.filename)}, {place}, hashes = {{ {digest} }} }}"
+
+
+def _with_credentials(url: str, settings: IndexSettings) -> str:
+    """A plan holds no credentials; a file gets those of a configured index on the same server."""
+    address = urlsplit(url)
+    indexes = (settings.index_url, settings.torch_index, *settings.extra_index_urls, *settings.by_package.values())
+    for index in map(urlsplit, filter(None, (*indexes, *settings.find_links))):
+        if index.username and (index.scheme, index.netloc.rpartition("@")[2]) == (address.scheme, address.netloc):
+            return address._replace(netloc=index.netloc).geturl()
+    return url

@@ -1,0 +1,1 @@
+"""The steps of a transaction: the only code that changes an environment."""

@@ -1,0 +1,88 @@
+"""One change at a time, also from several hosts that share the environment's disk."""
+
+import contextlib
+import errno
+import json
+import os
+import platform
+import stat
+from collections.abc import Iterator
+
+from envfix.install.journal import state_folder
+from envfix.model.errors import WorkError
+from envfix.model.interpreter import Interpreter
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+def is_writable(folder: str) -> bool:
+    """A folder with no write bit at all was frozen on purpose, which holds for root too."""
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return os.access(folder, os.W_OK) and bool(os.stat(folder).st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
+
+
+def read_only(folder: str) -> WorkError:
+    return WorkError(
+        f"the environment is read-only: cannot write to {folder}; nothing was changed",
+        "run this as its owner, or make a venv of your own and name it with --python",
+    )
+
+
+def require_writable(python: Interpreter) -> None:
+    for folder in (*python.site_folders, state_folder(python)):
+        if not is_writable(folder):
+            raise read_only(folder)
+
+
+@contextlib.contextmanager
+def locked(python: Interpreter, *, force: bool = False) -> Iterator[None]:
+    """The kernel's lock ends with its process. The note in the file covers disks whose locks stop at the host."""
+    require_writable(python)
+    state = state_folder(python)
+    path = os.path.join(state, "lock")
+    descriptor = _acquire(path, force)
+    try:
+        os.ftruncate(descriptor, 0)
+        os.pwrite(descriptor, json.dumps({"host": platform.node(), "pid": os.getpid()}).encode(), 0)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+            os.rmdir(state)
+        os.close(descriptor)
+
+
+def _acquire(path: str, force: bool) -> int:
+    import fcntl
+
+    while True:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            continue
+        host, pid = _holder(descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            busy = False
+        except OSError as error:
+            busy = error.errno not in _NO_LOCKS or (host == platform.node() and os.path.exists(f"/proc/{pid}"))
+        elsewhere = host not in ("", platform.node())
+        if busy or (elsewhere and not force):
+            os.close(descriptor)
+            holder = f" (process {pid} on {host})" if host else ""
+            hint = "wait for it to finish" + ("" if busy else "; if it is gone, run `envfix undo --force`")
+            raise WorkError(f"another envfix{holder} is changing this environment", hint)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+        os.close(descriptor)  # its last holder deleted it meanwhile
+
+
+def _holder(descriptor: int) -> tuple[str, int]:
+    try:
+        note = json.loads(os.pread(descriptor, 4096, 0))
+        return str(note["host"]), int(note["pid"])
+    except (ValueError, KeyError, TypeError):
+        return "", 0

@@ -1,0 +1,44 @@
+"""Which files leave with a package. Wheels share paths, so that depends on who owns each one afterwards."""
+
+import os
+from collections.abc import Sequence
+
+from envfix.formats.distinfo import RecordError, read_record
+from envfix.model.errors import WorkError
+from envfix.model.interpreter import Interpreter
+from envfix.model.packages import Package
+from envfix.model.plan import PackageChange
+
+
+def departing_files(changes: Sequence[PackageChange], packages: Sequence[Package], python: Interpreter) -> set[str]:
+    actions = {change.name: change.action for change in changes}
+    own = [package for package in packages if python.owns(package.location)]
+    leaving: set[str] = set()
+    for package in own:
+        if package.name in actions:
+            recorded = _recorded(package)
+            if recorded is None and actions[package.name] != "reinstall":
+                raise WorkError(
+                    f"{package} has no readable RECORD, so envfix cannot tell which files are its own",
+                    "remove it with the tool that installed it; nothing was changed",
+                )
+            leaving |= (recorded or set()) | files_under(package.source)
+    if leaving:
+        for package in own:
+            if package.name not in actions:
+                leaving -= _recorded(package) or set()
+    inside = tuple(f"{folder}/" for folder in python.scheme.values())
+    return {path for path in leaving if path.startswith(inside)}
+
+
+def files_under(path: str) -> set[str]:
+    if os.path.islink(path) or not os.path.isdir(path):
+        return {path}
+    return {file for entry in os.scandir(path) for file in files_under(entry.path)}
+
+
+def _recorded(package: Package) -> set[str] | None:
+    try:
+        return {os.path.normpath(os.path.join(package.location, one.path)) for one in read_record(package.source)}
+    except (OSError, RecordError):
+        return None

@@ -1,0 +1,130 @@
+"""The fewest package changes that realise some pins and requirements, with uv closing the dependencies."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+
+from envfix.index.closure import Query, Resolved, close
+from envfix.index.settings import IndexSettings
+from envfix.model.packages import Package, parse_requirement, requirement_name
+from envfix.model.plan import PackageChange
+from envfix.model.snapshot import Snapshot
+from envfix.resolve.advice import refusal
+from envfix.resolve.sources import Pin
+
+_GPU_STACK = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
+_PLAIN_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+
+
+@dataclass
+class Demands:
+    """What must hold afterwards. Each root's reason is kept under its name."""
+
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    pins: dict[str, Pin] = field(default_factory=dict)
+    """Packages to fetch anew, even in the version that is installed."""
+    removals: set[str] = field(default_factory=set)
+    reasons: dict[str, str] = field(default_factory=dict)
+    free: Collection[str] = ()
+
+
+def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) -> list[PackageChange]:
+    fixed = [name for name, package in env.installed.items() if refusal(package, env, demands.free)]
+    kept = {
+        name: package
+        for name, package in env.installed.items()
+        if name not in (*demands.pins, *demands.removals, *fixed) and package.release and _PLAIN_NAME.fullmatch(name)
+    }
+    roots = [str(one) for one in demands.requirements] + [pin.name + pin.specifier for pin in demands.pins.values()]
+    sources = {**settings.by_package, **{name: pin.index for name, pin in demands.pins.items() if pin.index}}
+    query = Query(
+        roots=roots,
+        constraints=[str(one) for one in demands.constraints] + _held_torch(kept),
+        excludes=[*fixed, *demands.removals],
+        installed=[_as_satisfied(package, env) for package in kept.values()] if roots else (),
+    )
+    resolved: dict[str, Resolved] = {}
+    while roots:
+        names = {requirement_name(line) for line in roots}
+        resolved = close(
+            replace(query, roots=roots, sources={n: u for n, u in sources.items() if n in names}), env, settings
+        )
+        # uv applies an index only to what it is asked for directly.
+        more = [*_broken_dependents(resolved, kept, env), *(name for name in sources if name in resolved)]
+        if not (more := [name for name in more if name not in names]):
+            break
+        roots = [*roots, *more]
+    changes = list(_differences(resolved, demands, env))
+    unwanted = {name: demands.reasons.get(name, "") for name in demands.removals if name in env.installed}
+    if "torch" in demands.pins:
+        unwanted |= dict.fromkeys(_orphans(resolved, kept, env), "only the old torch needed it")
+    for name, reason in unwanted.items():
+        package = env.installed[name]
+        changes.append(PackageChange(name, "remove", _public(package), package.variant, reason=reason))
+    return sorted(changes, key=lambda change: (change.name != "torch", change.name not in demands.reasons, change.name))
+
+
+def _public(package: Package) -> str:
+    return package.version.partition("+")[0]
+
+
+def _held_torch(kept: Mapping[str, Package]) -> list[str]:
+    """Only the choice of a build may move torch."""
+    return [f"torch==={kept['torch'].release}"] if "torch" in kept else []
+
+
+def _as_satisfied(package: Package, env: Snapshot) -> Package:
+    """Keep the requirements that hold now, and those of its extras. Conflicts that were there are not ours to mend."""
+    holding = [
+        f"{one.name}{one.specifier}"
+        for one in package.needs(env.markers)
+        if one.name in env.installed and env.installed[one.name].satisfies(one)
+    ]
+    optional = [line for line in package.requires or () if "extra ==" in line and " @ " not in line]
+    return replace(package, requires=(*holding, *filter(parse_requirement, optional)))
+
+
+def _broken_dependents(resolved: Mapping[str, Resolved], kept: Mapping[str, Package], env: Snapshot) -> Iterator[str]:
+    for name, package in kept.items():
+        for one in package.needs(env.markers) if name not in resolved else ():
+            new, old = resolved.get(one.name), env.installed.get(one.name)
+            if new and old and old.satisfies(one) and not one.specifier.contains(new.version, prereleases=True):
+                yield name
+                break
+
+
+def _differences(resolved: Mapping[str, Resolved], demands: Demands, env: Snapshot) -> Iterator[PackageChange]:
+    by_url = {one.name for one in demands.requirements if one.url}
+    for name, new in resolved.items():
+        old, pin = env.installed.get(name), demands.pins.get(name)
+        same = old is not None and old.release == new.version
+        if not new.artifacts or (same and pin is None and name not in by_url):
+            continue
+        variant = pin.variant if pin else None
+        yield PackageChange(
+            name,
+            "install" if old is None else "reinstall" if same and variant in (None, old.variant) else "replace",
+            _public(old) if old else None,
+            old.variant if old else None,
+            new.version.public,
+            variant,
+            demands.reasons.get(name) or ("a dependency" if old is None else "its version has to follow the others"),
+            str(new.version),
+            new.artifacts,
+        )
+
+
+def _orphans(resolved: Mapping[str, Resolved], kept: Mapping[str, Package], env: Snapshot) -> list[str]:
+    """The old torch's GPU wheels that nothing needs now. Left behind, they would share paths with the new ones."""
+    own = {name for name, package in kept.items() if env.python and env.python.owns(package.location)}
+    loose = {name for name in env.torch_pins if _GPU_STACK.match(name) and name in own and name not in resolved}
+    users = [package for name, package in env.installed.items() if name not in loose and name not in resolved]
+    while users:
+        for one in users.pop().needs(env.markers):
+            if one.name in loose:
+                loose.remove(one.name)
+                users.append(kept[one.name])
+    return sorted(loose)

@@ -1,0 +1,98 @@
+"""Where a given variant of torch or a companion can be had."""
+
+import os
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.index.settings import IndexSettings
+from envfix.index.torch_index import IndexUnreachableError, TorchIndex, wheel_versions
+from envfix.matrix.store import Matrix
+from envfix.matrix.torch import Build, Release, companion, companion_fits, companion_pypi_variant, release
+from envfix.model.errors import NoSolutionError
+from envfix.model.packages import Torch
+from envfix.model.versions import cuda_of, series
+
+
+class NoCompanionError(NoSolutionError):
+    """No allowed release of a companion goes with this torch."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    specifier: str
+    variant: str | None = None
+    index: str | None = None
+
+
+class Sources:
+    """A --find-links folder first, then PyPI, then the PyTorch index. When that fails, the rest goes on without it."""
+
+    def __init__(self, matrix: Matrix, settings: IndexSettings, platform: str) -> None:
+        self._matrix, self._platform = matrix, platform
+        root = settings.torch_index
+        usable = root and (not settings.offline or root.startswith("file:"))
+        self._index = TorchIndex(root, settings) if root and usable else None
+        self._local = [name for link in settings.find_links if os.path.isdir(link) for name in os.listdir(link)]
+        self._asked = False
+        self._failure: IndexUnreachableError | None = None
+
+    @property
+    def pypi_only(self) -> bool:
+        return self._index is None or self.trouble is not None
+
+    @property
+    def trouble(self) -> str | None:
+        """What the user should know about the PyTorch index."""
+        failure = self._failure
+        if self._index and self._asked and not self._index.has_answered:
+            failure = self._index.unreachable("it refuses every page; check the address and any token")
+        return f"{failure.message}, so only builds on PyPI were considered; {failure.hint}" if failure else None
+
+    def _listed(self, name: str, variant: str) -> set[Version]:
+        if self._index is None:
+            return set()
+        try:
+            self._asked = True
+            return self._index.versions(name, variant)
+        except IndexUnreachableError as failure:
+            self._index, self._failure = None, failure
+            return set()
+
+    def _locate(self, name: str, version: Version, variant: str, pypi_variant: str | None) -> Pin | None:
+        labelled = Version(f"{version}+{variant}")
+        if labelled in wheel_versions(self._local, name):
+            return Pin(name, f"==={labelled}", variant)
+        if pypi_variant:
+            return Pin(name, f"==={version}", pypi_variant)
+        listed = self._listed(name, variant)
+        # The index's aarch64 companions carry no label.
+        found = labelled if labelled in listed else version if version in listed else None
+        return Pin(name, f"==={found}", variant, self._index.url(variant)) if found and self._index else None
+
+    def torch(self, build: Build) -> Pin | None:
+        return self._locate("torch", build.version, build.variant, build.variant if build.on_pypi else None)
+
+    def companion(self, name: str, torch: Torch, allowed: SpecifierSet) -> Pin:
+        rows = self._matrix.rows(Release)
+        paired = release(self._matrix, torch.version)
+        known = {row.companions[name] for row in rows if name in row.companions}
+        if paired is None and series(torch.version) > series(max(row.version for row in rows)):
+            # Newer than the matrix: its metadata has to decide, short of the ancient releases that accept any torch.
+            return Pin(name, f">={max(known)}")
+        known |= {Version(one.public) for one in wheel_versions(self._local, name)}
+        fits = [one for one in known if one in allowed and companion_fits(self._matrix, name, one, torch.version)]
+        first = paired.companions.get(name) if paired else None
+        for version in sorted(fits, key=lambda one: (one == first, one), reverse=True):
+            if pin := self._locate(name, version, torch.variant or "cpu", self._usable_on_pypi(name, version, torch)):
+                return pin
+        where = " on PyPI" if self.pypi_only and fits else ""
+        raise NoCompanionError(f"no {name}{allowed}{where} goes with torch {torch}", self.trouble or "")
+
+    def _usable_on_pypi(self, name: str, version: Version, torch: Torch) -> str | None:
+        variant = companion_pypi_variant(self._matrix, name, version, self._platform)
+        own, row = cuda_of(variant), companion(self._matrix, name, version)
+        accepted = own and torch.cuda and row and row.accepts(own, torch.cuda)
+        return variant if accepted or variant == torch.variant else None
