@@ -1,0 +1,85 @@
+"""Find out why a GPU Python environment is broken, repair it, and prove the repair on the GPU.
+
+The names in `__all__` are the public library. Each is imported at first use, so that a command loads only its part.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "model.errors": ("EnvfixError", "InputError", "NoSolutionError", "WorkError"),
+    "model.findings": ("Evidence", "Finding", "Fix", "Report", "Unknown", "VariableChange"),
+    "model.plan": ("Applied", "PackageChange", "Plan", "Undoable"),
+    "model.probes": ("ProbeResult", "Verification"),
+    "model.request": ("Indexes", "Request", "Target"),
+    "model.snapshot": ("Snapshot",),
+    "workflows.apply": ("apply",),
+    "workflows.doctor": ("doctor",),
+    "workflows.matrix": ("BuildList", "ListedBuild", "list_builds"),
+    "workflows.plan": ("load_plan", "plan", "save_plan"),
+    "workflows.snapshot": ("save_snapshot", "snapshot"),
+    "workflows.target": ("load_snapshot",),
+    "workflows.undo": ("undo",),
+    "workflows.verify": ("verify",),
+}
+
+if TYPE_CHECKING:
+    from envfix.model.errors import EnvfixError, InputError, NoSolutionError, WorkError
+    from envfix.model.findings import Evidence, Finding, Fix, Report, Unknown, VariableChange
+    from envfix.model.plan import Applied, PackageChange, Plan, Undoable
+    from envfix.model.probes import ProbeResult, Verification
+    from envfix.model.request import Indexes, Request, Target
+    from envfix.model.snapshot import Snapshot
+    from envfix.workflows.apply import apply
+    from envfix.workflows.doctor import doctor
+    from envfix.workflows.matrix import BuildList, ListedBuild, list_builds
+    from envfix.workflows.plan import load_plan, plan, save_plan
+    from envfix.workflows.snapshot import save_snapshot, snapshot
+    from envfix.workflows.target import load_snapshot
+    from envfix.workflows.undo import undo
+    from envfix.workflows.verify import verify
+
+__all__ = [
+    "Applied",
+    "BuildList",
+    "EnvfixError",
+    "Evidence",
+    "Finding",
+    "Fix",
+    "Indexes",
+    "InputError",
+    "ListedBuild",
+    "NoSolutionError",
+    "PackageChange",
+    "Plan",
+    "ProbeResult",
+    "Report",
+    "Request",
+    "Snapshot",
+    "Target",
+    "Undoable",
+    "Unknown",
+    "VariableChange",
+    "Verification",
+    "WorkError",
+    "apply",
+    "doctor",
+    "list_builds",
+    "load_plan",
+    "load_snapshot",
+    "plan",
+    "save_plan",
+    "save_snapshot",
+    "snapshot",
+    "undo",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"envfix.{module}"), name)
+    raise AttributeError(f"module 'envfix' has no attribute {name!r}")

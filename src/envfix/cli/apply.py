@@ -1,0 +1,87 @@
+"""`envfix apply`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from envfix.cli.options import Ignore, Json, Timeout, Yes, with_options
+from envfix.cli.render import show_finding, show_plan, show_probes
+from envfix.cli.screen import Screen, activity, ask, emit_json, err, out
+from envfix.model.codec import document, encode
+from envfix.model.errors import Exit
+from envfix.model.plan import Applied, Plan
+from envfix.model.request import Indexes, Request, Target
+from envfix.probes.suite import DEFAULT_TIMEOUT
+from envfix.workflows.apply import apply
+from envfix.workflows.plan import load_plan
+
+
+@with_options
+def command(
+    request: Request,
+    target: Target,
+    indexes: Indexes,
+    plan: Annotated[str | None, Option(metavar="FILE", help="Apply a saved plan.")] = None,
+    yes: Yes = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and stop.")] = False,
+    no_undo: Annotated[bool, Option("--no-undo", help="Keep no backup once verified, for images.")] = False,
+    no_verify: Annotated[bool, Option("--no-verify", help="Run no probes; the checks still guard the result.")] = False,
+    system: Annotated[bool, Option("--system", help="Change a Python that the system manages (PEP 668).")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    ignore: Ignore = None,
+    json: Json = False,
+) -> int:
+    """Plan, ask, change and verify; roll back if the result is worse.
+
+    \b
+    Examples:
+      envfix apply
+      envfix apply --yes torch --gpu H200 --driver 550.163.01
+    """
+    screen = err() if json else out()
+    with activity() as progress:
+
+        def confirm(made: Plan) -> bool:
+            progress.pause()
+            show_plan(screen, made)
+            return yes or ask("Apply this plan?")
+
+        applied = apply(
+            request,
+            target,
+            indexes,
+            plan=load_plan(plan) if plan else None,
+            ignore=ignore or (),
+            confirm=confirm,
+            dry_run=dry_run,
+            undoable=not no_undo,
+            system=system,
+            probes=not no_verify,
+            timeout=timeout,
+            progress=progress,
+        )
+    if json:
+        result = encode(applied)
+        del result["plan"]
+        emit_json(document("plan", applied.plan) | result)
+    _show(screen, applied, undoable=not no_undo)
+    return Exit.FINE if applied.ok else Exit.FAILED
+
+
+def _show(screen: Screen, applied: Applied, *, undoable: bool) -> None:
+    if applied.outcome in ("dry-run", "unchanged"):
+        show_plan(screen, applied.plan)
+        return
+    show_probes(screen, applied.probes)
+    if applied.outcome == "declined":
+        screen.line("Nothing was changed.")
+    elif applied.outcome == "rolled-back":
+        screen.hanging(("Rolled back: ", "bold red"), applied.reason, indent=2)
+        screen.line("The environment is as it was.")
+    else:
+        for finding in applied.remaining:
+            show_finding(screen, finding)
+        on_gpu = any(probe.on_gpu and probe.status == "passed" for probe in applied.probes)
+        proof = (" and verified" + " without a GPU" * (not on_gpu)) * applied.verified
+        verdict = f"Applied{proof}" + ", but problems remain" * (not applied.ok)
+        screen.line((f"{verdict}.", "bold green" if applied.ok else "bold"), " `envfix undo` takes it back." * undoable)

@@ -1,0 +1,54 @@
+"""`envfix doctor`."""
+
+import shlex
+
+from envfix.cli.options import AlwaysOffline, Ignore, Json, Strict, TorchIndex, with_options
+from envfix.cli.render import show_report
+from envfix.cli.screen import emit_json, out
+from envfix.model.codec import document
+from envfix.model.errors import Exit
+from envfix.model.findings import Report
+from envfix.model.request import Target
+from envfix.workflows.doctor import doctor
+
+
+@with_options
+def command(
+    target: Target,
+    ignore: Ignore = None,
+    strict: Strict = False,
+    torch_index: TorchIndex = None,
+    offline: AlwaysOffline = False,
+    json: Json = False,
+) -> int:
+    """Show the stack and what is wrong with it. Uses no network and changes nothing.
+
+    \b
+    Examples:
+      envfix doctor
+      envfix doctor --python .venv --gpu H100 --driver 550.163.01
+    """
+    report = doctor(target, ignore=ignore or (), torch_index=torch_index)
+    if json:
+        emit_json(document("report", report))
+    else:
+        show_report(out(), report, _next_step(report, target))
+    return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE
+
+
+def same_target(command: str, target: Target) -> str:
+    """A command line for the same environment and machine."""
+    options = [("--python", target.python), *(("--gpu", gpu) for gpu in target.gpus), ("--driver", target.driver)]
+    options += [("--python-version", target.python_version), ("--platform", target.platform), ("--glibc", target.glibc)]
+    options += [("--from", path) for path in target.snapshots]
+    return shlex.join(["envfix", command, *(str(word) for pair in options if pair[1] for word in pair)])
+
+
+def _next_step(report: Report, target: Target) -> str:
+    faults = report.of("error") or report.of("warning")
+    if not faults:
+        return same_target("verify", target) if target.is_this_machine and not target.python_version else ""
+    fix = faults[0].fix
+    if fix and fix.kind != "manual":
+        return same_target("plan" if target.snapshots else "apply", target)
+    return fix.commands[0] if fix and fix.commands else f"follow the fix under {faults[0].id}"

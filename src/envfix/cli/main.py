@@ -1,0 +1,91 @@
+"""The entry point: load one command, run it, and turn whatever stops it into a message and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import envfix
+from envfix.cli.screen import emit_json, show_error
+from envfix.model.codec import SCHEMA
+from envfix.model.errors import EnvfixError, Exit, InputError, WorkError
+
+# Each command, which `cli/NAME.py` holds as `command`, with the kind of its JSON document.
+COMMANDS = {
+    "doctor": "report",
+    "plan": "plan",
+    "apply": "plan",
+    "undo": "undo",
+    "verify": "probes",
+    "snapshot": "snapshot",
+    "matrix": "builds",
+}
+_LISTS = {"report": ("findings", "unknown"), "builds": ("builds",), "probes": ("probes",)}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"envfix {envfix.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
+) -> None:
+    """Find out why a GPU Python environment is broken, repair it, and prove the repair on the GPU.
+
+    Start with `envfix doctor`.
+    """
+
+
+def make_app(only: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback()(_root)
+    for name in [only] if only in COMMANDS else COMMANDS:
+        command = importlib.import_module(f"envfix.cli.{name}").command
+        app.command(name, **getattr(command, "settings", {}))(command)
+    return app
+
+
+def _as_envfix_error(error: Exception, command: str) -> EnvfixError:
+    if isinstance(error, EnvfixError):
+        return error
+    if hasattr(error, "format_message"):  # a usage error, whose class moved between typer's releases
+        return InputError(error.format_message(), f"see `envfix {command + ' ' * bool(command)}--help`")
+    if isinstance(error, OSError):
+        return WorkError(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+    return WorkError(f"envfix hit a bug of its own: {error!r}", "please report it, with the output of --debug")
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:] or ["--help"]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    command = next((word for word in own if word in COMMANDS), "")
+    # A scheduler's or Docker's stop unwinds like Ctrl-C, so that a change in progress is rolled back.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = make_app(command)(arguments, prog_name="envfix", standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, typer.Abort):
+        status = Exit.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except Exception as cause:
+        if "--debug" in own:
+            sys.excepthook(type(cause), cause, cause.__traceback__)
+        error = _as_envfix_error(cause, command)
+        said = show_error(error)
+        if "--json" in own:
+            kind = COMMANDS.get(command, "error")
+            emit_json({"schema": SCHEMA, "kind": kind, **{key: [] for key in _LISTS.get(kind, ())}, "error": said})
+        status = error.status
+    sys.exit(int(status or 0))

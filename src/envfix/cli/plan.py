@@ -1,0 +1,39 @@
+"""`envfix plan`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from envfix.cli.options import Ignore, Json, with_options
+from envfix.cli.render import show_plan
+from envfix.cli.screen import activity, emit_json, err, out
+from envfix.model.codec import document
+from envfix.model.errors import Exit
+from envfix.model.request import Indexes, Request, Target
+from envfix.workflows.plan import plan, save_plan
+
+
+@with_options
+def command(
+    request: Request,
+    target: Target,
+    indexes: Indexes,
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Save it for `apply --plan`.")] = None,
+    ignore: Ignore = None,
+    json: Json = False,
+) -> int:
+    """Show the smallest change that cures the findings and satisfies REQ.
+
+    \b
+    Examples:
+      envfix plan --output plan.json
+      envfix plan torch torchvision --gpu A100 --driver 535
+    """
+    with activity() as progress:
+        made = plan(request, target, indexes, ignore=ignore or (), progress=progress)
+    if output:
+        save_plan(made, output)
+    if json:
+        emit_json(document("plan", made))
+    show_plan(err() if json else out(), made)
+    return Exit.FAILED if any(finding.severity == "error" for finding in made.manual) else Exit.FINE

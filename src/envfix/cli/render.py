@@ -1,0 +1,106 @@
+"""Reports, plans and probe results for people."""
+
+from collections.abc import Sequence
+
+from envfix.cli.screen import Screen
+from envfix.model.findings import Evidence, Finding, Report, VariableChange
+from envfix.model.plan import PackageChange, Plan
+from envfix.model.probes import ProbeResult
+from envfix.model.text import counted, listed
+
+_COLOURS = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "passed": "green",
+    "failed": "bold red",
+    "skipped": "dim",
+}
+_TEXT_COLUMN = 22
+
+
+def _label(name: str, indent: int = 2) -> tuple[str, str]:
+    return f"{' ' * indent}{name:<7} ", "bold"
+
+
+def _evidence(screen: Screen, item: Evidence, indent: int = 2) -> None:
+    lead = _label(item.label, indent)
+    padded = f"{item.text:<{_TEXT_COLUMN}}  "
+    if item.source and len(lead[0] + padded + item.source) <= screen.width:
+        screen.line(lead, padded, (item.source, "dim"))
+        return
+    screen.hanging(lead, item.text)
+    if item.source:
+        screen.hanging(" " * len(lead[0]), item.source, "dim")
+
+
+def show_finding(screen: Screen, finding: Finding) -> None:
+    screen.hanging((f"{finding.severity}[{finding.id}]: ", _COLOURS[finding.severity]), finding.title, "bold", indent=2)
+    if finding.hosts:
+        screen.hanging(_label("on"), listed(finding.hosts, most=8))
+    for item in finding.evidence:
+        _evidence(screen, item)
+    if finding.detail:
+        screen.hanging(_label("why"), finding.detail)
+    if finding.fix:
+        screen.hanging(_label("fix"), finding.fix.summary)
+        for command in finding.fix.commands:
+            screen.line(" " * 12, (command, "cyan"))
+    screen.line()
+
+
+def show_report(screen: Screen, report: Report, next_step: str) -> None:
+    for item in report.stack:
+        _evidence(screen, item, indent=0)
+    screen.line()
+    for finding in report.findings:
+        show_finding(screen, finding)
+    reasons: dict[str, list[str]] = {}
+    for unknown in report.unknown:
+        reasons.setdefault(unknown.reason, []).append(unknown.id)
+    for reason, ids in reasons.items():
+        screen.hanging(("unknown: ", "dim"), f"{reason} ({listed(ids, most=3)})", "dim", indent=2)
+    tally = [counted(len(report.of(kind)), kind) for kind in ("error", "warning") if report.of(kind)]
+    screen.line((", ".join(tally), "bold") if tally else ("No problems found.", "bold green"))
+    if next_step:
+        screen.line(("next: ", "bold"), (next_step, "cyan"))
+
+
+def _labelled(version: str | None, variant: str | None) -> str:
+    return f"{version}+{variant}" if variant else version or ""
+
+
+def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: Sequence[VariableChange]) -> None:
+    for change in packages:
+        sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
+        screen.line((f"  {change.action:<9} ", "bold"), f"{change.name} {' -> '.join(dict.fromkeys(sides))}")
+        if change.reason not in ("", "a dependency", "requested"):
+            screen.hanging(" " * 12, change.reason, "dim")
+    for one in variables:
+        action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")
+        screen.line((f"  {action:<9} ", "bold"), f"{one.name}{value}")
+        screen.hanging(" " * 12, f"{one.reason} (scope: {one.scope})", "dim")
+
+
+def show_plan(screen: Screen, plan: Plan) -> None:
+    where = plan.python or f"{plan.abi} on {plan.platform}"
+    screen.line((f"Nothing to change in {where}" if plan.empty else f"Plan for {where}", "bold"))
+    show_changes(screen, plan.packages, plan.env)
+    for override in plan.overrides:
+        screen.hanging(("  override  ", "bold"), f"{override.required_by}'s pin of {override.name}: {override.reason}")
+    if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:
+        screen.line(f"  {size:,} MiB to download, unless it is cached")
+    for note in plan.notes:
+        screen.hanging(("note: ", _COLOURS["note"]), note, indent=2)
+    if plan.manual:
+        screen.line()
+        screen.line(("Left for you:", "bold"))
+    for finding in plan.manual:
+        show_finding(screen, finding)
+
+
+def show_probes(screen: Screen, probes: Sequence[ProbeResult]) -> None:
+    for probe in probes:
+        seconds = "" if probe.status == "skipped" else f"{probe.seconds:.1f} s"
+        lead = f"{probe.status:<8}{probe.name:<12}{seconds:>7}  "
+        screen.hanging((lead, _COLOURS[probe.status]), probe.detail.partition("\n")[0][:400])

@@ -1,0 +1,36 @@
+"""`envfix snapshot`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from envfix.cli.options import AlwaysOffline, Json, with_options
+from envfix.cli.screen import emit_json, err
+from envfix.model.codec import document
+from envfix.model.errors import Exit
+from envfix.model.request import Target
+from envfix.workflows.snapshot import save_snapshot, snapshot
+
+
+@with_options
+def command(
+    target: Target,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="PATH", help="A file, or a folder for one file per host.")
+    ] = None,
+    offline: AlwaysOffline = False,
+    json: Json = False,
+) -> int:
+    """Save what envfix sees here as JSON, for `--from` elsewhere.
+
+    \b
+    Examples:
+      envfix snapshot --output node.json
+      srun envfix snapshot --output snapshots/
+    """
+    env = snapshot(target)
+    if output:
+        err().line(f"Saved {save_snapshot(env, output)}")
+    if json or not output:
+        emit_json(document("snapshot", env))
+    return Exit.FINE

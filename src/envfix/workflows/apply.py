@@ -1,0 +1,119 @@
+"""`envfix apply`."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from envfix.install.lock import locked, require_writable
+from envfix.install.ownership import departing_files
+from envfix.install.stage import stage_packages
+from envfix.install.transaction import Transaction
+from envfix.matrix.store import Matrix, load_matrix
+from envfix.model.errors import InputError, WorkError
+from envfix.model.findings import Finding
+from envfix.model.interpreter import Interpreter
+from envfix.model.plan import Applied, Plan
+from envfix.model.probes import Verification
+from envfix.model.request import Indexes, Progress, Request, Target, silent
+from envfix.model.snapshot import Fleet, Snapshot
+from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
+from envfix.problems.runtime import APPLY_INTERRUPTED
+from envfix.resolve.advice import merged_report
+from envfix.resolve.planner import Planner
+from envfix.resolve.verdict import reason_to_roll_back, require_match
+from envfix.workflows.plan import read_request
+from envfix.workflows.target import gather
+
+
+def apply(
+    request: Request | None = None,
+    target: Target | None = None,
+    indexes: Indexes | None = None,
+    *,
+    plan: Plan | None = None,
+    ignore: Sequence[str] = (),
+    confirm: Callable[[Plan], bool] | None = None,
+    dry_run: bool = False,
+    undoable: bool = True,
+    system: bool = False,
+    probes: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = silent,
+) -> Applied:
+    """Plan (or take `plan`), change, verify, then keep or roll back. `confirm` may decline the plan."""
+    request, target, matrix = request or Request(), target or Target(), load_matrix()
+    if plan and (request.requirements or request.requirement_files):
+        raise InputError("give either requirements or a saved plan, not both")
+    fleet = _local_fleet(target, matrix)
+    python = _changeable(fleet[0], system=system, dry_run=dry_run)
+    wanted, settings = read_request(request, indexes or Indexes(), ignore, fleet, matrix)
+    plan = plan or Planner(fleet, matrix, wanted, settings, progress).plan()
+    require_match(plan, fleet[0], wanted.free)
+    if dry_run or plan.empty:
+        errors = tuple(one for one in plan.manual if one.severity == "error")
+        return Applied(plan, "dry-run" if dry_run else "unchanged", remaining=errors)
+    if confirm and not confirm(plan):
+        return Applied(plan, "declined")
+
+    def exercise(env: Snapshot) -> Verification:
+        chosen = choose() if probes else []
+        return run_probes(env, chosen, environ=os.environ, timeout=timeout, progress=progress)
+
+    with locked(python), Transaction(python) as transaction:
+        fleet = _local_fleet(target, matrix)
+        require_match(plan, fleet[0], wanted.free)
+        departing = departing_files(plan.packages, fleet[0].packages or (), python)
+        progress("downloading and staging")
+        incoming = stage_packages(plan.packages, python, transaction.stage, settings)
+        before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
+        progress("swapping files")
+        transaction.swap(plan, incoming, departing)
+        try:
+            fleet = _local_fleet(target, matrix)
+        except InputError as error:
+            return Applied(plan, "rolled-back", remaining=before[0], reason=error.message)
+        report = merged_report(fleet, matrix, ignore={*wanted.ignore, APPLY_INTERRUPTED.id})
+        after = exercise(fleet[0])
+        if reason := reason_to_roll_back(plan, *before, report, after):
+            progress("rolling back")
+            return Applied(plan, "rolled-back", probes=after.probes, remaining=before[0], reason=reason)
+        transaction.keep(undoable=undoable)
+    return Applied(plan, "applied", after.ok and bool(after.named("passed")), after.probes, report.of("error"))
+
+
+def _errors(fleet: Fleet, matrix: Matrix, ignore: Collection[str]) -> tuple[Finding, ...]:
+    return merged_report(fleet, matrix, ignore=ignore).of("error")
+
+
+def _local_fleet(target: Target, matrix: Matrix) -> Fleet:
+    """The environment is always the one here; saved snapshots say only what it has to run on."""
+    if not target.snapshots:
+        return gather(target, matrix)
+    machines = gather(target, matrix)
+    here = gather(Target(python=target.python, platform=machines[0].host.platform or "linux-x86_64"), matrix)[0]
+    return tuple(
+        replace(here, host=one.host, gpus=one.gpus, driver=one.driver and replace(one.driver, cuda_init=None))
+        for one in machines
+    )
+
+
+def _changeable(env: Snapshot, *, system: bool, dry_run: bool) -> Interpreter:
+    python = env.python
+    if python is None or not python.executable:
+        raise InputError(
+            "--python-version is not the version of this environment", "leave it out, or use `envfix plan`"
+        )
+    if env.host.platform != f"linux-{os.uname().machine}":
+        raise InputError(f"this environment cannot run packages for {env.host.platform}", "use `envfix plan` for that")
+    if env.unfinished_journal:
+        raise WorkError(
+            "an earlier envfix apply or undo has not finished", "unless it is still running, run `envfix undo` first"
+        )
+    if python.externally_managed and not system and not dry_run:
+        raise InputError(
+            f"{python.executable} is managed by the system's package manager (PEP 668)",
+            "make a venv and name it with --python, or pass --system to change this one all the same",
+        )
+    if not dry_run:
+        require_writable(python)
+    return python

@@ -1,0 +1,32 @@
+"""The stack at a glance."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from envfix.model.findings import Evidence
+from envfix.model.snapshot import Fleet, Snapshot
+
+_SHOWN = ("torchvision", "torchaudio", "triton", "numpy", "deepspeed", "deep-ep", "torchcomms", "flash-attn", "vllm")
+
+
+def glance(fleet: Fleet) -> tuple[Evidence, ...]:
+    lines = {(line.label, line.text): line for env in fleet for line in _lines(env)}
+    labels = list(dict.fromkeys(label for label, _ in lines))
+    return tuple(sorted(lines.values(), key=lambda line: labels.index(line.label)))
+
+
+def _lines(env: Snapshot) -> Iterator[Evidence]:
+    if env.python:
+        chosen = f"{env.python.executable} (from {env.python.chosen_by})" if env.python.executable else ""
+        yield Evidence(str(env.python.version), chosen, "python")
+    for gpu, count in Counter(map(str, env.gpus or ())).items():
+        yield Evidence(gpu if count == 1 else f"{count} x {gpu}", label="gpu")
+    if not env.gpus:
+        yield Evidence("unknown" if env.gpus is None else "none", label="gpu")
+    if env.driver and (env.driver.version or env.driver.cuda):
+        level = f"CUDA {env.driver.cuda}" if env.driver.cuda else None
+        yield Evidence(", ".join(map(str, filter(None, [env.driver.version, level]))), label="driver")
+    if env.torch:
+        yield Evidence(str(env.torch), " ".join(map(str, env.torch.archs or ())), "torch")
+    if packages := [str(env.installed[name]) for name in _SHOWN if name in env.installed]:
+        yield Evidence(", ".join(packages), label="with")

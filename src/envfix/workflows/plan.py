@@ -1,0 +1,60 @@
+"""`envfix plan`."""
+
+import json
+from collections.abc import Sequence
+
+from envfix.formats.requirements import Requirements, parse
+from envfix.formats.textfile import parse_json, read_text, write_text
+from envfix.index.settings import IndexSettings, index_settings
+from envfix.matrix.store import Matrix, load_matrix
+from envfix.matrix.torch import WheelIndex
+from envfix.model.codec import document, from_document
+from envfix.model.errors import InputError
+from envfix.model.packages import requirement_name
+from envfix.model.plan import Plan
+from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
+from envfix.model.snapshot import Fleet
+from envfix.resolve.planner import Planner, Wanted
+from envfix.workflows.project import ignored
+from envfix.workflows.target import gather
+
+
+def plan(
+    request: Request | None = None,
+    target: Target | None = None,
+    indexes: Indexes | None = None,
+    *,
+    ignore: Sequence[str] = (),
+    progress: Progress = silent,
+) -> Plan:
+    """The smallest pinned change that cures the findings and satisfies the request. It changes nothing."""
+    matrix = load_matrix()
+    fleet = gather(target or Target(), matrix)
+    wanted, settings = read_request(request or Request(), indexes or Indexes(), ignore, fleet, matrix)
+    return Planner(fleet, matrix, wanted, settings, progress).plan()
+
+
+def read_request(
+    request: Request, indexes: Indexes, ignore: Sequence[str], fleet: Fleet, matrix: Matrix
+) -> tuple[Wanted, IndexSettings]:
+    python = fleet[0].python
+    if python is None:
+        raise InputError("the target's Python is not known", "give --python-version")
+    files = Requirements([parse(text) for text in request.requirements])
+    for path in request.requirement_files:
+        files.read(path)
+    for path in request.constraint_files:
+        files.read(path, as_constraints=True)
+    settings = index_settings(indexes, matrix.rows(WheelIndex)[0].url, python.prefix, files)
+    for path in settings.constraint_files:
+        files.read(path, as_constraints=True)
+    free = frozenset(map(requirement_name, request.replace))
+    return Wanted(files.required, files.constraints, free, ignored(ignore)), settings
+
+
+def save_plan(made: Plan, path: PathLike) -> None:
+    write_text(path, json.dumps(document("plan", made), indent=2) + "\n")
+
+
+def load_plan(path: PathLike) -> Plan:
+    return from_document("plan", Plan, parse_json(read_text(path, "plan"), path, "plan"), str(path))

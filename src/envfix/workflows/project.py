@@ -1,0 +1,36 @@
+"""`[tool.envfix]` in the nearest pyproject.toml."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envfix.formats.toml import read_toml
+from envfix.model.codec import ShapeError, decode
+from envfix.model.errors import InputError
+from envfix.problems.catalogue import catalogue
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    ignore: tuple[str, ...] = ()
+
+
+def project_settings() -> ProjectSettings:
+    paths = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next((path for path in paths if path.is_file()), None)
+    if path is None or b"envfix" not in path.read_bytes().replace(b"\0", b""):
+        return ProjectSettings()
+    try:
+        return decode(ProjectSettings, read_toml(path, "project file").get("tool", {}).get("envfix", {}), strict=True)
+    except ShapeError as error:
+        raise InputError(f"[tool.envfix] in {path}: {error}") from error
+
+
+def ignored(ids: Sequence[str]) -> frozenset[str]:
+    """The given problems and the project's. A mistyped id would silence nothing, so it is refused."""
+    everything = frozenset((*ids, *project_settings().ignore))
+    for name in sorted(everything - catalogue().keys()):
+        close = difflib.get_close_matches(name, catalogue(), n=1)
+        raise InputError(f"there is no problem named {name!r} to ignore", f"did you mean {close[0]}?" if close else "")
+    return everything

@@ -1,0 +1,30 @@
+"""`envfix snapshot`."""
+
+import json
+import os
+import re
+
+from envfix.formats.textfile import write_text
+from envfix.matrix.store import load_matrix
+from envfix.model.codec import document
+from envfix.model.errors import InputError
+from envfix.model.request import PathLike, Target
+from envfix.model.snapshot import Snapshot
+from envfix.workflows.target import gather
+
+
+def snapshot(target: Target | None = None) -> Snapshot:
+    """All that the checks need to know about one machine and environment."""
+    first, *others = gather(target or Target(), load_matrix())
+    if others:
+        raise InputError("a snapshot is of one machine, and the options describe several")
+    return first
+
+
+def save_snapshot(env: Snapshot, output: PathLike) -> str:
+    """Write to a file or, under the host's name, into a folder. Returns the file's path."""
+    path = os.fspath(output)
+    if path.endswith(("/", os.sep)) or os.path.isdir(path):
+        path = os.path.join(path, re.sub(r"[^\w.-]", "_", env.host.name or "target") + ".json")
+    write_text(path, json.dumps(document("snapshot", env)) + "\n")
+    return path

@@ -1,0 +1,40 @@
+"""`envfix verify`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envfix.checks.engine import examine
+from envfix.collect.live import collect
+from envfix.matrix.store import load_matrix
+from envfix.model.errors import InputError
+from envfix.model.probes import Verification
+from envfix.model.request import PathLike, Progress, silent
+from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
+from envfix.problems.driver import DRIVER_HANGS
+from envfix.problems.runtime import APPLY_INTERRUPTED, NO_GPU_PROBE
+
+
+def verify(
+    python: PathLike | None = None,
+    *,
+    only: Sequence[str] = (),
+    quick: bool = False,
+    require_gpu: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = silent,
+) -> Verification:
+    """Run the probes, each in a child process that has `timeout` seconds."""
+    if not 0 < timeout < 1e6:
+        raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+    probes, matrix = choose(only, quick=quick), load_matrix()
+    env = collect(python, matrix)
+    verification = run_probes(env, probes, environ=os.environ, timeout=timeout, progress=progress)
+    # These two make probes skip or mislead. Any other error matters here only as the cause of a failure.
+    errors = examine(env, matrix).of("error")
+    findings = [one for one in errors if not verification.ok or one.id in (DRIVER_HANGS.id, APPLY_INTERRUPTED.id)]
+    findings += verification.findings
+    on_gpu = [probe for probe in verification.probes if probe.on_gpu]
+    if require_gpu and all(probe.status == "skipped" for probe in on_gpu):
+        findings.append(NO_GPU_PROBE.found("no probe ran on a GPU" + (f": {on_gpu[0].detail}" if on_gpu else "")))
+    return replace(verification, findings=tuple(findings))

@@ -1,0 +1,1 @@
+"""Real wheels, venvs, indexes and libraries for the tests, kept small."""
