@@ -1,5 +1,6 @@
 """Facts that several checks derive from a snapshot."""
 
+import re
 from collections.abc import Iterator
 
 from packaging.version import Version
@@ -9,9 +10,22 @@ from envfix.matrix.store import Matrix
 from envfix.matrix.torch import build_of
 from envfix.model.arch import Arch, Capability
 from envfix.model.findings import Evidence, Fix, Intent
+from envfix.model.job import Feature
 from envfix.model.machine import Driver, Gpu
 from envfix.model.packages import Torch
 from envfix.model.snapshot import Snapshot
+
+_NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "GROUP_WORLD_SIZE", "PET_NNODES")
+_SWITCHES = {
+    "rma": ("NCCL_CTRAN_ENABLE",),
+    "flight-recorder": (
+        "TORCH_NCCL_TRACE_BUFFER_SIZE",
+        "TORCH_FR_BUFFER_SIZE",
+        "TORCH_NCCL_BUFFER_SIZE",
+        "TORCH_NCCL_DUMP_ON_TIMEOUT",
+        "TORCH_NCCL_DEBUG_INFO_PIPE_FILE",
+    ),
+}
 
 
 def switch_build(summary: str) -> Fix:
@@ -50,6 +64,28 @@ def gpu_kinds(env: Snapshot) -> Iterator[tuple[Gpu, Capability]]:
     yield from ((gpu, capability) for capability, gpu in reversed(kinds.items()) if capability)
     if None in kinds:
         raise Undecided(f"the architecture of {kinds[None]} is not known")
+
+
+def needs(env: Snapshot, feature: Feature) -> bool:
+    """Whether the job uses a feature: stated, or shown by the launch, the variables or the packages."""
+    variables = env.variables or {}
+    if feature in env.job.features:
+        return True
+    if feature == "multi-node":
+        counts = [variables.get(name, "") for name in _NODE_COUNTS]
+        return (env.job.nodes or 0) > 1 or any(re.fullmatch(r"[2-9]|[1-9][0-9]+", count) for count in counts)
+    if feature == "deepep":
+        return "deep-ep" in env.installed
+    return any(variables.get(name, "0").lower() not in ("", "0", "false") for name in _SWITCHES.get(feature, ()))
+
+
+def nccl_version(env: Snapshot) -> Version | None:
+    """Of the library that would load or, where no files were read, of the wheel."""
+    library = env.library("libnccl.so.2")
+    if library and library.version:
+        return library.version
+    wheels = [package.release for name, package in env.installed.items() if name.startswith("nvidia-nccl-cu")]
+    return wheels[0] if len(wheels) == 1 else None
 
 
 def capabilities(env: Snapshot) -> list[Capability]:

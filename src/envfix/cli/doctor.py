@@ -40,7 +40,7 @@ def same_target(command: str, target: Target) -> str:
     """A command line for the same environment and machine."""
     options = [("--python", target.python), *(("--gpu", gpu) for gpu in target.gpus), ("--driver", target.driver)]
     options += [("--python-version", target.python_version), ("--platform", target.platform), ("--glibc", target.glibc)]
-    options += [("--from", path) for path in target.snapshots]
+    options += [("--from", path) for path in target.snapshots] + [("--for", name) for name in target.features]
     return shlex.join(["envfix", command, *(str(word) for pair in options if pair[1] for word in pair)])
 
 
@@ -49,6 +49,8 @@ def _next_step(report: Report, target: Target) -> str:
     if not faults:
         return same_target("verify", target) if target.is_this_machine and not target.python_version else ""
     fix = faults[0].fix
-    if fix and fix.kind != "manual":
+    if fix and fix.lasts:
         return same_target("plan" if target.snapshots else "apply", target)
+    if fix and fix.kind != "manual":
+        return "envfix run -- YOUR COMMAND"
     return fix.commands[0] if fix and fix.commands else f"follow the fix under {faults[0].id}"

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from envfix.model.errors import InputError
+from envfix.model.job import FEATURES
 from envfix.model.request import Indexes, Request, Target
 
 Python = Annotated[
@@ -34,6 +35,9 @@ TorchIndex = Annotated[
         help="The root of the PyTorch wheel index or a mirror; `none` allows PyPI's builds only (ENVFIX_TORCH_INDEX).",
     ),
 ]
+Features = Annotated[
+    list[str] | None, Option("--for", metavar="FEATURE", help=f"What the job needs: {', '.join(FEATURES)}. Repeats.")
+]
 _Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 
 
@@ -55,6 +59,7 @@ def _target(
     snapshots: Annotated[
         list[str] | None, Option("--from", metavar="PATH", help="Use a saved snapshot, or a folder of them. Repeats.")
     ] = None,
+    features: Features = None,
 ) -> Target:
     return Target(
         python=python,
@@ -64,6 +69,7 @@ def _target(
         platform=platform,
         glibc=glibc,
         snapshots=snapshots or (),
+        features=features or (),
     )
 
 

@@ -86,6 +86,8 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     where = plan.python or f"{plan.abi} on {plan.platform}"
     screen.line((f"Nothing to change in {where}" if plan.empty else f"Plan for {where}", "bold"))
     show_changes(screen, plan.packages, plan.env)
+    for path in plan.discard:
+        screen.line(("  discard   ", "bold"), path)
     for override in plan.overrides:
         screen.hanging(("  override  ", "bold"), f"{override.required_by}'s pin of {override.name}: {override.reason}")
     if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:

@@ -68,9 +68,14 @@ def start_under(executable: str, program: str, environ: Mapping[str, str], timeo
         raise InputError(f"cannot run the interpreter {executable}: {error.strerror}", _HINT) from error
 
 
-def read_interpreter(executable: str, chosen_by: str, environ: Mapping[str, str]) -> Interpreter:
+def read_interpreter(
+    executable: str, chosen_by: str, environ: Mapping[str, str]
+) -> tuple[Interpreter, Mapping[str, str]]:
+    """Also returns the variables as they are once the interpreter's start-up hooks have run."""
     ending = start_under(executable, "interpreter", environ, _TIMEOUT).wait()
     if ending.result is None or ending.result["status"] != "passed":
         reason = ending.result["detail"] if ending.result else ending.how
         raise InputError(f"{executable} is not a working Python 3.8 or newer ({reason})", _HINT)
-    return replace(decode(Interpreter, ending.result), executable=executable, chosen_by=chosen_by)
+    return replace(decode(Interpreter, ending.result), executable=executable, chosen_by=chosen_by), ending.result[
+        "environ"
+    ]

@@ -4,13 +4,20 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal
 
+from envfix.collect.comms import read_comms
 from envfix.collect.driver import DriverQuery
+from envfix.collect.files import read_files
 from envfix.collect.host import read_host
 from envfix.collect.interpreter import find_python, read_interpreter
 from envfix.collect.libraries import read_libraries
+from envfix.collect.network import read_network
 from envfix.collect.packages import read_packages
+from envfix.collect.reading import Reading
+from envfix.collect.settings import read_settings
 from envfix.collect.sysfs import SystemFiles
+from envfix.collect.toolchain import read_toolchain
 from envfix.collect.torch import read_torch, with_variants
 from envfix.collect.variables import read_variables
 from envfix.install.journal import unfinished_journal
@@ -20,17 +27,20 @@ from envfix.model.errors import InputError
 from envfix.model.request import PathLike
 from envfix.model.snapshot import Snapshot
 
+Depth = Literal["interpreter", "without-audit", "full"]
+"""How much of the environment to read: no packages, all but the audit of every file, or everything."""
+
 
 def collect(
     python: PathLike | None,
     matrix: Matrix,
     *,
     machine: bool = True,
-    environment: bool = True,
+    depth: Depth = "full",
     environ: Mapping[str, str] | None = None,
     files: SystemFiles | None = None,
 ) -> Snapshot:
-    """`machine=False` leaves this host's devices and limits unknown; `environment=False`, the packages."""
+    """`machine=False` leaves this host's devices, network and limits unknown."""
     environ = os.environ if environ is None else environ
     files = files or SystemFiles()
     if machine and sys.platform != "linux":
@@ -38,14 +48,13 @@ def collect(
     executable, chosen_by = find_python(python, environ)
     query = DriverQuery(executable, environ) if machine else None
     try:
-        env = Snapshot(
-            "live" if machine else "described",
-            read_host(files, environ),
-            python=read_interpreter(executable, chosen_by, environ),
-            variables=read_variables(environ),
-        )
-        if environment:
-            env = _with_environment(env, matrix, environ)
+        interpreter, environ = read_interpreter(executable, chosen_by, environ)
+        host = read_host(files, environ)
+        env = Snapshot("live" if machine else "described", host, python=interpreter, variables=read_variables(environ))
+        if depth != "interpreter":
+            packages = with_variants(read_packages(interpreter), companion_names(matrix))
+            env = replace(env, packages=packages, torch=read_torch(interpreter))
+            env = _in_depth(Reading(env, interpreter, environ, files, matrix), depth)
         if query:
             gpus, driver = query.result(files, matrix)
             env = replace(env, gpus=gpus, driver=driver)
@@ -55,13 +64,15 @@ def collect(
     return env
 
 
-def _with_environment(env: Snapshot, matrix: Matrix, environ: Mapping[str, str]) -> Snapshot:
-    assert env.python is not None
-    torch = read_torch(env.python)
+def _in_depth(reading: Reading, depth: Depth) -> Snapshot:
+    libraries, linking = read_libraries(reading)
+    reading = replace(reading, env=replace(reading.env, libraries=libraries, linking=linking))
     return replace(
-        env,
-        packages=with_variants(read_packages(env.python), companion_names(matrix)),
-        torch=torch,
-        libraries=read_libraries(torch, environ),
-        unfinished_journal=unfinished_journal(env.python),
+        reading.env,
+        unfinished_journal=unfinished_journal(reading.python),
+        files=read_files(reading) if depth == "full" else None,
+        settings=read_settings(reading),
+        toolchain=read_toolchain(reading),
+        network=read_network(reading) if reading.on_target else None,
+        comms=read_comms(reading),
     )

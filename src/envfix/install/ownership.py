@@ -7,13 +7,13 @@ from envfix.formats.distinfo import RecordError, read_record
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package
-from envfix.model.plan import PackageChange
+from envfix.model.plan import Plan
 
 
-def departing_files(changes: Sequence[PackageChange], packages: Sequence[Package], python: Interpreter) -> set[str]:
-    actions = {change.name: change.action for change in changes}
+def departing_files(plan: Plan, packages: Sequence[Package], python: Interpreter) -> set[str]:
+    actions = {change.name: change.action for change in plan.packages}
     own = [package for package in packages if python.owns(package.location)]
-    leaving: set[str] = set()
+    leaving = {file for path in plan.discard for file in files_under(os.path.normpath(path))}
     for package in own:
         if package.name in actions:
             recorded = _recorded(package)

@@ -24,11 +24,12 @@ class Intent:
     match-torch   the release and variant of `package` that go with torch
     torch-pin     `package` at `specifier`, unless torch changes and brings its own pin
     require       `package` at `specifier`
+    override      the same, although torch pins another: by a torch that allows it or, failing that, against the pin
     reinstall     the installed version of `package` again
     remove        no `package`
     """
 
-    action: Literal["switch-build", "match-torch", "torch-pin", "require", "reinstall", "remove"]
+    action: Literal["switch-build", "match-torch", "torch-pin", "require", "override", "reinstall", "remove"]
     package: str
     specifier: str = ""
 
@@ -42,6 +43,13 @@ class VariableChange:
     new: str | None = field(metadata={"key": "to"})
     scope: Scope
     reason: str
+    dropped: tuple[str, ...] = ()
+    """For a list such as LD_LIBRARY_PATH, the entries that `new` lacks, so that several fixes can be combined."""
+    preload: tuple[str, ...] = ()
+    """The libraries that win once it is made, for a hook that runs too late to change its own process's search."""
+    node_file: str | None = None
+    """Makes `new` a bare file name: each node writes this text there locally, with its own name for `{hostname}`, and
+    the variable gets that file's path."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,16 @@ class Fix:
     commands: tuple[str, ...] = ()
     packages: tuple[Intent, ...] = ()
     env: tuple[VariableChange, ...] = ()
+    discard: tuple[str, ...] = ()
+    """Stray files or folders of the environment to move away."""
+    raise_limits: tuple[Literal["memlock"], ...] = ()
+    """Soft limits that `run` raises to the hard ones."""
+
+    @property
+    def lasts(self) -> bool:
+        """Whether `apply` can make it. Which GPUs a job may use is never stored."""
+        storable = self.env and all(change.name != "CUDA_VISIBLE_DEVICES" for change in self.env)
+        return self.kind != "manual" and bool(self.packages or self.discard or storable)
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,8 @@ class Library:
     version: Version | None = None
     cuda: Version | None = None
     """The toolkit that built it."""
+
+
+@dataclass(frozen=True)
+class Linking:
+    """What the loader would make of torch and of the compiled add-ons."""

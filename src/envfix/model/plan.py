@@ -56,6 +56,8 @@ class Plan:
     packages: tuple[PackageChange, ...] = ()
     env: tuple[VariableChange, ...] = ()
     overrides: tuple[Override, ...] = ()
+    discard: tuple[str, ...] = ()
+    """Stray files or folders to move away."""
     manual: tuple[Finding, ...] = ()
     """Findings that envfix cannot fix."""
     cures: tuple[Cure, ...] = ()
@@ -67,7 +69,7 @@ class Plan:
 
     @property
     def empty(self) -> bool:
-        return not (self.packages or self.env or self.overrides)
+        return not (self.packages or self.env or self.overrides or self.discard)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Target:
     glibc: str | None = None
     snapshots: Sequence[PathLike] = ()
     """Saved snapshots, or folders of them, to use instead of this machine."""
+    features: Sequence[str] = ()
+    """What the job needs: multi-node, rma, deepep, flight-recorder or nvme-offload."""
 
     @property
     def is_this_machine(self) -> bool:

@@ -7,10 +7,16 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
+from envfix.model.comms import Comms
+from envfix.model.files import FileAudit
 from envfix.model.interpreter import Interpreter
-from envfix.model.libraries import Library
+from envfix.model.job import Job
+from envfix.model.libraries import Library, Linking
 from envfix.model.machine import Driver, Gpu, Host
+from envfix.model.network import Network
 from envfix.model.packages import Package, Torch
+from envfix.model.settings import Settings
+from envfix.model.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,20 @@ class Snapshot:
     unfinished_journal: str | None = None
     libraries: tuple[Library, ...] | None = None
     """The GPU stack's shared libraries, as a process that imports torch would load them."""
+    linking: Linking | None = None
+    files: FileAudit | None = None
+    settings: Settings | None = None
+    toolchain: Toolchain | None = None
+    network: Network | None = None
+    comms: Comms | None = None
+    job: Job = field(default_factory=Job)
+
+    def variable(self, name: str) -> str | None:
+        """Its value in the process or, failing that, in nccl.conf."""
+        if name in (self.variables or {}):
+            return (self.variables or {})[name]
+        configured = self.settings.nccl_conf.get(name) if self.settings else None
+        return configured.value if configured else None
 
     def library(self, soname: str) -> Library | None:
         return next((library for library in self.libraries or () if library.soname == soname), None)

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from envfix.index.settings import IndexSettings
+from envfix.launch.variables import combine
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import companion_names
 from envfix.model.errors import InputError, NoSolutionError
@@ -45,7 +46,7 @@ class Planner:
         self._sources = Sources(matrix, settings, platform_of(fleet))
         self._requirements = list(self._open_requirements())
         self._findings = diagnose(fleet, matrix, ignore=wanted.ignore, free=wanted.free).of("error", "warning")
-        self._fixable = [one for one in self._findings if one.fix and one.fix.kind != "manual"]
+        self._fixable = [one for one in self._findings if one.fix and one.fix.lasts]
         self._notes: list[str] = []
 
     def plan(self) -> Plan:
@@ -59,7 +60,8 @@ class Planner:
         python = self._env.python
         return Plan(
             packages=tuple(changes),
-            env=tuple({change.name: change for one in self._fixable if one.fix for change in one.fix.env}.values()),
+            env=combine(change for one in self._fixable if one.fix for change in one.fix.env),
+            discard=tuple(dict.fromkeys(path for one in self._fixable if one.fix for path in one.fix.discard)),
             manual=tuple(one for one in self._findings if one not in self._fixable and one.key not in gone),
             cures=tuple(Cure(*one.key) for one in self._fixable),
             notes=tuple(self._notes),

@@ -13,8 +13,10 @@ from envfix.matrix.torch import Build, Release, builds
 from envfix.model.errors import NoSolutionError
 from envfix.model.findings import Finding
 from envfix.model.packages import Package
+from envfix.model.plan import PackageChange
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.versions import cuda_of, series
+from envfix.resolve.outcome import outcome, pinned_wheels
 
 # Between two and three: a build with a warning yields to a clean one up to two minor releases further away.
 _WARNING_COST = 2.5
@@ -40,7 +42,8 @@ def _with_only(env: Snapshot, build: Build) -> Snapshot:
     packages = [Package("torch", str(build.version), variant=build.variant)]
     if build.release.triton and not env.host.windows and build.variant != "cpu":
         packages.append(Package("triton", next(iter(build.release.triton)).version))
-    return replace(env, torch=build.torch, packages=tuple(packages))
+    changed = outcome(env, [PackageChange("torch", "replace")], build.torch)
+    return replace(changed, packages=(*packages, *pinned_wheels(build)))
 
 
 def _judge(build: Build, fleet: Fleet, matrix: Matrix, ignore: Collection[str]) -> Candidate:

@@ -8,6 +8,7 @@ from envfix.install.lock import locked, require_writable
 from envfix.install.ownership import departing_files
 from envfix.install.stage import stage_packages
 from envfix.install.transaction import Transaction
+from envfix.install.variables import variable_files
 from envfix.matrix.store import Matrix, load_matrix
 from envfix.model.errors import InputError, WorkError
 from envfix.model.findings import Finding
@@ -62,9 +63,11 @@ def apply(
     with locked(python), Transaction(python) as transaction:
         fleet = _local_fleet(target, matrix)
         require_match(plan, fleet[0], wanted.free)
-        departing = departing_files(plan.packages, fleet[0].packages or (), python)
+        departing = departing_files(plan, fleet[0].packages or (), python)
         progress("downloading and staging")
         incoming = stage_packages(plan.packages, python, transaction.stage, settings)
+        for path, content in variable_files(plan.env, python).items():
+            incoming[path] = transaction.stage_file(path, content)
         before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
         progress("swapping files")
         transaction.swap(plan, incoming, departing)

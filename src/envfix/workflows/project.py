@@ -2,18 +2,21 @@
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envfix.formats.toml import read_toml
 from envfix.model.codec import ShapeError, decode
 from envfix.model.errors import InputError
+from envfix.model.job import FEATURES, Feature
+from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import catalogue
 
 
 @dataclass(frozen=True)
 class ProjectSettings:
     ignore: tuple[str, ...] = ()
+    features: tuple[Feature, ...] = field(default=(), metadata={"key": "for"})
 
 
 def project_settings() -> ProjectSettings:
@@ -25,6 +28,18 @@ def project_settings() -> ProjectSettings:
         return decode(ProjectSettings, read_toml(path, "project file").get("tool", {}).get("envfix", {}), strict=True)
     except ShapeError as error:
         raise InputError(f"[tool.envfix] in {path}: {error}") from error
+
+
+def stated_features(given: Sequence[str]) -> tuple[Feature, ...]:
+    """The given features and the project's."""
+    names = {name.strip() for entry in given for name in entry.split(",")} | {*project_settings().features}
+    for name in sorted(names - {*FEATURES}):
+        raise InputError(f"there is no feature named {name!r}", f"the features are {', '.join(FEATURES)}")
+    return tuple(feature for feature in FEATURES if feature in names)
+
+
+def with_features(env: Snapshot, features: Sequence[Feature]) -> Snapshot:
+    return replace(env, job=replace(env.job, features=tuple(dict.fromkeys((*env.job.features, *features)))))
 
 
 def ignored(ids: Sequence[str]) -> frozenset[str]:

@@ -19,6 +19,7 @@ from envfix.model.machine import PLATFORMS, Driver, Gpu, Host
 from envfix.model.request import PathLike, Target
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.versions import DriverVersion
+from envfix.workflows.project import stated_features, with_features
 
 SNAPSHOT_LIMIT = 20_000
 
@@ -31,9 +32,12 @@ def gather(target: Target, matrix: Matrix, *, environment: bool = True) -> Fleet
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
         fleet = [Snapshot("described", _portable(Host(platform=_own_platform())))]
     else:
-        env = collect(target.python, matrix, machine=target.is_this_machine, environment=environment)
+        env = collect(
+            target.python, matrix, machine=target.is_this_machine, depth="full" if environment else "interpreter"
+        )
         fleet = [env if target.is_this_machine else replace(env, host=_portable(env.host))]
-    fleet = [_with_described_software(env, target) for env in fleet]
+    features = stated_features(target.features)
+    fleet = [with_features(_with_described_software(env, target), features) for env in fleet]
     if hardware:
         fleet = [
             replace(

@@ -15,7 +15,7 @@ def undo(python: PathLike | None = None, *, force: bool = False) -> Undoable | N
 
     `force` goes on although the environment has changed since, or another host left its lock.
     """
-    interpreter = read_interpreter(*find_python(python, os.environ), os.environ)
+    interpreter, _ = read_interpreter(*find_python(python, os.environ), os.environ)
     if not os.path.isdir(state_folder(interpreter)):
         return None
     with locked(interpreter, force=force):

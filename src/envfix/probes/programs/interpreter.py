@@ -15,6 +15,7 @@ def main() -> dict[str, object]:
     implementation = sys.implementation.name
     return {
         "version": version,
+        "environ": dict(os.environ),
         "free_threaded": "t" in getattr(sys, "abiflags", ""),
         "prefix": sys.prefix,
         "base_prefix": sys.base_prefix,

@@ -1,0 +1,1 @@
+"""Fixing a process's variables, and starting the user's job."""

@@ -1,0 +1,8 @@
+"""The compilers that build kernels and extensions."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """As a build started from the examined environment would find them."""
