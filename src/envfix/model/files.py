@@ -1,8 +1,84 @@
 """What is on disk, against what the installers recorded."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
+
+from envfix.model.packages import Torch
+
+GPU_STACK = re.compile(r"(pytorch-)?(torch(vision|audio)?|triton)$|nvidia-|cuda-")
+"""The names of the packages whose every module is audited."""
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """Files that hold what another package recorded for the same paths."""
+
+    by: str
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Damage:
+    """How one package differs from its RECORD. Paths are relative to `location`; long lists of modules are cut."""
+
+    package: str
+    location: str = ""
+    missing: tuple[str, ...] = ()
+    """Libraries first."""
+    broken: tuple[str, ...] = ()
+    """Emptied, cut short, or no longer a library."""
+    lost: int = 0
+    """How many files are missing or broken."""
+    gone: bool = False
+    """None of its code is left."""
+    changed: tuple[str, ...] = ()
+    """Whole, but not as any package recorded them: edited, stripped, patched or replaced."""
+    overwritten: tuple[Overwrite, ...] = ()
+    record: Literal["sound", "absent", "corrupt"] = "sound"
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """What pip renamed to start with a tilde, and did not get to delete."""
+
+    location: str
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CondaClaim:
+    """A package that conda still lists, although another installer has replaced it."""
+
+    package: str
+    conda_name: str
+    conda_version: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """A folder from PYTHONPATH, or the user site, that hides another version of some packages."""
+
+    location: str
+    packages: tuple[str, ...] = ()
+    entries: tuple[str, ...] = ()
+    """How PYTHONPATH spells it; empty for the user site."""
+    unique: tuple[str, ...] = ()
+    """Some modules that would no longer import without it."""
+    torch: Torch | None = None
+    """The torch that would import without it."""
 
 
 @dataclass(frozen=True)
 class FileAudit:
     """Only what is amiss."""
+
+    damage: tuple[Damage, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
+    conda: tuple[CondaClaim, ...] = ()
+    shadows: tuple[Shadow, ...] = ()
+
+    def lost(self, filename: str) -> bool:
+        """Whether a package's file of this name, such as `libnccl.so.2`, is missing or broken."""
+        return any(f"/{path}".endswith(f"/{filename}") for one in self.damage for path in one.missing + one.broken)
