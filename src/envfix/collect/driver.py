@@ -61,6 +61,8 @@ class DriverQuery:
             cuda_init=cuda_call,
             nvml_init=nvml_call,
             visible_gpus=len(cuda["gpus"]) if "gpus" in cuda else None,
+            peer_access=cuda.get("peer_access"),
+            dma_buf=cuda.get("dma_buf"),
         )
         listed = decode(tuple[Gpu, ...], nvml.get("gpus") or cuda.get("gpus") or [])
         gpus = listed or _gpus_from_kernel(files, matrix)

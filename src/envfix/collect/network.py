@@ -1,8 +1,67 @@
 """Interfaces, RDMA devices and limits, from /sys and /proc."""
 
+import os
+from dataclasses import replace
+
+from envfix.collect.interfaces import read_interfaces
+from envfix.collect.limits import holds_ipc_lock, numa_calls_work, read_limits, read_service, read_shared_memory
+from envfix.collect.rdma import read_rdma_devices
 from envfix.collect.reading import Reading
-from envfix.model.network import Network
+from envfix.collect.settings import read_settings
+from envfix.collect.sysfs import SystemFiles
+from envfix.model.codec import decode
+from envfix.model.network import Network, Verbs
+from envfix.model.snapshot import Snapshot
+from envfix.probes.child import Child
+
+_IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
+_PEERS = "/sys/kernel/mm/memory_peers"
+_VERBS_TIMEOUT = 20.0
 
 
 def read_network(reading: Reading) -> Network | None:
-    return None
+    files, env = reading.files, reading.env
+    env = env if env.settings else replace(env, settings=read_settings(reading))
+    devices = read_rdma_devices(files, gids=bool(env.variable("NCCL_IB_GID_INDEX")))
+    channels = files.entries(_IMEX_CHANNELS)
+    network = Network(
+        rdma_devices=devices,
+        interfaces=read_interfaces(files),
+        peermem=_peermem(files),
+        imex_channels=None
+        if channels is None
+        else tuple(name for name in channels if files.allows(f"{_IMEX_CHANNELS}/{name}", os.R_OK)),
+        limits=read_limits(files),
+        ipc_lock=holds_ipc_lock(files),
+        service=read_service(files),
+        numa_calls=numa_calls_work(env.host.platform),
+        shared_memory=read_shared_memory(files),
+    )
+    if devices or (env.variable("NCCL_NET") or "ib").lower() not in ("ib", "socket"):
+        return _with_libraries(network, reading, env)
+    return network
+
+
+def _peermem(files: SystemFiles) -> tuple[str, ...] | None:
+    if not files.exists("/sys/module"):
+        return None
+    paths = ["/sys/module/nvidia_peermem/version", *(f"{_PEERS}/{name}/version" for name in files.names(_PEERS) or ())]
+    return tuple(filter(files.exists, paths))
+
+
+def _with_libraries(network: Network, reading: Reading, env: Snapshot) -> Network:
+    nccl = env.library("libnccl.so.2")
+    folders = [os.path.dirname(nccl.path), ""] if nccl else [""]
+
+    def anywhere(names: list[str]) -> list[str]:
+        return [os.path.join(folder, name) for folder in folders for name in names]
+
+    named = [name for name in (env.variable("NCCL_NET_PLUGIN") or "").split(",") if name]
+    plugins = [file for name in named for file in (name, f"libnccl-net-{name}.so")] or ["libnccl-net.so"]
+    libraries = [*filter(None, [env.variable("NCCL_IBVERBS_LIB")]), "libibverbs.so", "libibverbs.so.1"]
+    arguments = {"libraries": anywhere(libraries), "plugins": anywhere(plugins)}
+    child = Child([reading.python.executable], "verbs", arguments, environ=reading.environ, timeout=_VERBS_TIMEOUT)
+    result = child.wait().result
+    if result is None or result["status"] != "passed":
+        return network
+    return replace(network, verbs=decode(Verbs, result["verbs"]), nccl_plugin=result["plugin"])

@@ -22,6 +22,16 @@ class SystemFiles:
         except OSError:
             return None
 
+    def entries(self, folder: str) -> list[str] | None:
+        """Like `names`, but a folder that its readable parent lacks is empty: the kernel has no such subsystem."""
+        parent, name = os.path.split(folder)
+        names = self.names(folder)
+        siblings = self.names(parent) if names is None else None
+        return [] if siblings is not None and name not in siblings else names
+
+    def allows(self, path: str, mode: int) -> bool:
+        return os.access(self.root + path, mode)
+
     def exists(self, path: str) -> bool:
         return os.path.exists(self.root + path)
 

@@ -29,6 +29,14 @@ class Host:
 
 
 @dataclass(frozen=True)
+class Fabric:
+    """A GPU's registration with the NVLink fabric behind NVSwitches."""
+
+    state: Literal["not-started", "in-progress", "completed", "failed"]
+    spans_nodes: bool = False
+
+
+@dataclass(frozen=True)
 class Gpu:
     name: str
     capability: Capability | None = None
@@ -39,6 +47,8 @@ class Gpu:
     """Its compute mode admits one process at most."""
     mig_uuids: tuple[str, ...] | None = None
     """Its MIG instances; None also where MIG is off."""
+    fabric: Fabric | None = None
+    """None also where there is no fabric."""
 
     def __str__(self) -> str:
         if self.capability is None or self.name == self.capability.sm:
@@ -73,6 +83,10 @@ class Driver:
     nvml_init: DriverCall | None = None
     visible_gpus: int | None = None
     """How many devices CUDA shows this process."""
+    peer_access: Literal["all", "some", "none"] | None = None
+    """Between the pairs of those devices; None also with fewer than two."""
+    dma_buf: bool | None = None
+    """Whether they can export their memory as DMA-BUF, for GPUDirect RDMA without a peer-memory module."""
 
     @property
     def works(self) -> bool:

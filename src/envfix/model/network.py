@@ -1,13 +1,109 @@
-"""The host's interfaces, RDMA devices and limits."""
+"""The host's interfaces, RDMA devices and limits. Everywhere, None means unknown."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+UNLIMITED = -1
+
+
+@dataclass(frozen=True)
+class Interface:
+    """Its addresses are left out, so that a snapshot can be shared."""
+
+    name: str
+    running: bool = True
+    loopback: bool = False
+    families: tuple[Literal["AF_INET", "AF_INET6"], ...] = ()
+    """Those in which it has an address."""
+    mtu: int | None = None
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    number: int
+    state: str | None = None
+    """ACTIVE, DOWN, INIT or ARMED."""
+    link_layer: str | None = None
+    """InfiniBand, or Ethernet for RoCE."""
+    gbps: float | None = None
+    gids: Mapping[str, str] | None = None
+    """The GID table's filled entries by index, such as `3: RoCE v2, IPv4`. Read only where NCCL_IB_GID_INDEX is set."""
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
 
 
 @dataclass(frozen=True)
 class RdmaDevice:
     name: str
+    driver: str | None = None
+    """The kernel's: mlx5_core, efa."""
+    firmware: str | None = None
+    ports: tuple[RdmaPort, ...] | None = None
+    access: Literal["ok", "absent", "denied"] | None = None
+    """To its file in /dev/infiniband. A container sees the host's devices in /sys even where it was given none."""
+
+    @property
+    def active(self) -> bool:
+        return any(port.active for port in self.ports or ())
+
+
+@dataclass(frozen=True)
+class Verbs:
+    """What libibverbs says in the examined interpreter."""
+
+    error: str = ""
+    """Why it does not load."""
+    devices: tuple[str, ...] = ()
+    """It lists only those for which it has a provider."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """In bytes, or UNLIMITED."""
+
+    soft: int
+    hard: int
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    size: int
+    free: int
+    writable: bool = True
 
 
 @dataclass(frozen=True)
 class Network:
     rdma_devices: tuple[RdmaDevice, ...] | None = None
+    interfaces: tuple[Interface, ...] | None = None
+    """In the order in which NCCL meets them."""
+    verbs: Verbs | None = None
+    """Asked only where there are RDMA devices."""
+    nccl_plugin: bool | None = None
+    """Whether NCCL finds a network plugin. Asked only where there are RDMA devices, or NCCL_NET is set."""
+    peermem: tuple[str, ...] | None = None
+    """The files by which a peer-memory module for GPUDirect RDMA shows that it is loaded."""
+    imex_channels: tuple[str, ...] | None = None
+    """Those that this process may open."""
+    limits: Mapping[str, Limit] = field(default_factory=dict)
+    """`memlock` and `stack`."""
+    ipc_lock: bool | None = None
+    """CAP_IPC_LOCK, held where the kernel honours it: outside any user namespace."""
+    service: str | None = None
+    """The systemd service from which this process has its limits; empty where there is none."""
+    numa_calls: bool | None = None
+    shared_memory: SharedMemory | None = None
+
+    @property
+    def usable_rdma(self) -> tuple[RdmaDevice, ...]:
+        """The devices with an active port that nothing is known to keep from this process."""
+        return tuple(
+            device
+            for device in self.rdma_devices or ()
+            if device.active
+            and device.access in ("ok", None)
+            and (self.verbs is None or device.name in self.verbs.devices)
+        )

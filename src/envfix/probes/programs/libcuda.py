@@ -7,7 +7,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_
 
 OUT_OF_MEMORY = 2
 DEVICE_UNAVAILABLE = 46
-_COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76
+_COMPUTE_MODE, _MAJOR, _MINOR, _DMA_BUF = 20, 75, 76, 124
 
 
 def loaded_file(name: str) -> str | None:
@@ -54,10 +54,17 @@ class Cuda:
     def is_exclusive(self, device: int) -> bool:
         return self.number("cuDeviceGetAttribute", _COMPUTE_MODE, device) != 0
 
-    def use(self, device: int) -> None:
+    def exports_dma_buf(self, device: int) -> bool:
+        return self.number("cuDeviceGetAttribute", _DMA_BUF, device) != 0
+
+    def reaches(self, device: int, peer: int) -> bool:
+        return self.number("cuDeviceCanAccessPeer", device, peer) != 0
+
+    def use(self, device: int) -> c_void_p:
         context = c_void_p()
         self.call("cuDevicePrimaryCtxRetain", byref(context), device)
         self.call("cuCtxSetCurrent", context)
+        return context
 
     def release(self, device: int) -> None:
         self.call("cuDevicePrimaryCtxRelease_v2", device)

@@ -2,10 +2,33 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from typing import Any
 
 from .libcuda import loaded_file
+
+_FABRIC_STATES = {1: "not-started", 2: "in-progress", 3: "completed"}
+
+
+class FabricInfo(ctypes.Structure):
+    """nvmlGpuFabricInfo_t, which the bindings' releases declare in different ways."""
+
+    _fields_ = (
+        ("cluster", ctypes.c_ubyte * 16),
+        ("status", ctypes.c_uint),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_ubyte),
+    )
+
+
+def fabric(handle: object) -> dict[str, object] | None:
+    info = FabricInfo()
+    read = getattr(ctypes.CDLL("libnvidia-ml.so.1"), "nvmlDeviceGetGpuFabricInfo", None)
+    if read is None or read(handle, ctypes.byref(info)) or info.state not in _FABRIC_STATES:
+        return None
+    state = _FABRIC_STATES[info.state]
+    return {"state": "failed" if state == "completed" and info.status else state, "spans_nodes": any(info.cluster)}
 
 
 def main(bindings_folder: str) -> dict[str, object]:
@@ -32,6 +55,7 @@ def main(bindings_folder: str) -> dict[str, object]:
             "memory_mib": memory and memory.total >> 20,
             "exclusive": None if mode is None else mode != pynvml.NVML_COMPUTEMODE_DEFAULT,
             "mig_uuids": slots and [ask("nvmlDeviceGetUUID", one) or "" for one in instances if one],
+            "fabric": fabric(handle),
         }
 
     try:
