@@ -1,20 +1,39 @@
-"""The NCCL that torch would load."""
+"""The GPU stack's libraries as the loader would choose them."""
 
-import os
+import platform
+import sys
+from contextlib import suppress
+from dataclasses import replace
 
+from envfix.collect.binaries import Binaries
+from envfix.collect.linkage import Linkage
+from envfix.collect.loader import Disk, Found
 from envfix.collect.reading import Reading
-from envfix.model.libraries import Library, Linking
-
-_NCCL = "libnccl.so.2"
+from envfix.collect.torch_load import TorchLoad
+from envfix.formats.elf import Elf, ElfError
+from envfix.formats.fatbin import gpu_code
+from envfix.model.libraries import CUDA_LIBRARY, DRIVER_LIBRARIES, NCCL, NVSHMEM, Library, Linking
 
 
 def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linking | None]:
-    """LD_PRELOAD beats torch's RPATH, which beats LD_LIBRARY_PATH."""
-    torch, environ = reading.env.torch, reading.environ
-    if torch is None:
-        return (), None
-    preloaded = environ.get("LD_PRELOAD", "").replace(":", " ").split()
-    folders = [f"{os.path.dirname(torch.path)}/nvidia/nccl/lib", f"{torch.path}/lib"]
-    folders += filter(None, environ.get("LD_LIBRARY_PATH", "").split(":"))
-    paths = [path for path in preloaded if "libnccl.so" in path] + [f"{folder}/{_NCCL}" for folder in folders]
-    return tuple(Library(_NCCL, path) for path in paths if os.path.isfile(path))[:1], None
+    env = reading.env
+    if sys.platform != "linux" or env.host.glibc is None:
+        return None, None
+    disk = Disk(reading.python.executable, platform.machine())
+    torch = TorchLoad(env.torch, reading.python, disk)
+    linkage = Linkage(env, torch, Binaries(env), reading.environ)
+    watched = ("libstdc++.so.6", *(DRIVER_LIBRARIES if reading.on_target else ()))
+    winners = {name: one for name, one in linkage.process.names.items() if name in watched or CUDA_LIBRARY.match(name)}
+    for name in (NCCL, NVSHMEM):  # other packages load these too
+        for path in linkage.binaries.named(name)[:1] if name not in winners else ():
+            if found := linkage.process.fork().open(path):
+                winners[name] = found
+    libraries = tuple(_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values()))
+    return libraries, Linking(torch.module is not None, linkage.faults, linkage.late_faults)
+
+
+def _with_gpu_code(library: Library, found: Found) -> Library:
+    if library.soname == NCCL and isinstance(found.elf, Elf):
+        with suppress(ElfError):
+            return replace(library, archs=gpu_code(found.elf) or None)
+    return library

@@ -1,7 +1,7 @@
 """What the files of a torch wheel say about its build."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from envfix.formats.binary import Bytes, strings_starting
 from envfix.model.arch import Arch
@@ -11,6 +11,7 @@ from envfix.model.versions import parse_version, series
 _ARCH_LIST = re.compile(rb"(?:(?:sm|compute)_\d{2,3}[af]? ?)+")
 # The constructor of c10::Error that takes a std::string, whose mangled name differs between the two ABIs.
 _ERROR_CONSTRUCTOR = b"_ZN3c105ErrorC2ENS_14SourceLocationE"
+_PRELOAD = re.compile(r"""['"](\w+)['"][:,] ['"](lib[\w-]+\.so[^'"]*)['"]""")
 
 
 def _constants(source: str) -> dict[str, str | None]:
@@ -53,3 +54,27 @@ def uses_cxx11_abi(libc10: Bytes) -> bool | None:
     if libc10.find(_ERROR_CONSTRUCTOR + b"NSt7__cxx11", 0) >= 0:
         return True
     return False if libc10.find(_ERROR_CONSTRUCTOR + b"Ss", 0) >= 0 else None
+
+
+class Preloads(NamedTuple):
+    """The wheels' libraries that `torch/__init__.py` loads by path, as pairs of a folder and a file pattern."""
+
+    rescue: tuple[tuple[str, str], ...] = ()
+    """When its first library does not load."""
+    eager: tuple[tuple[str, str], ...] = ()
+    """When it does, and the path of a loaded file holds `trigger`."""
+    trigger: str = ""
+
+
+def preloads_in(init_py: str) -> Preloads:
+    """Read from the source, since nearly every release does it differently."""
+    start = init_py.find("cuda_libs")
+    listed = re.search(r"\bcuda_libs\b[^=\n]*= [\[{]\n(.*?)\n\s*[\]}]\n", init_py[max(start, 0) :], re.S)
+    rescue = tuple(_PRELOAD.findall(listed[1])) if listed else ()
+    test = init_py.find(" not in _maps")
+    if test < 0:
+        return Preloads(rescue)
+    trigger = re.search(r"['\"]([^'\"]+)['\"]$", init_py[max(test - 200, 0) : test])
+    block = re.split(r"\n\s*except\b", init_py[test:], maxsplit=1)[0]
+    eager = rescue if "_preload_cuda_deps()" in block else tuple(_PRELOAD.findall(block))
+    return Preloads(rescue, eager, trigger[1] if trigger else "")

@@ -1,8 +1,38 @@
-"""Shared libraries."""
+"""Shared libraries, and what the loader would make of torch and of the compiled add-ons."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 from packaging.version import Version
+
+from envfix.model.arch import Arch
+
+LIBCUDA, NVML, NCCL, NVSHMEM = "libcuda.so.1", "libnvidia-ml.so.1", "libnccl.so.2", "libnvshmem_host.so.3"
+DRIVER_LIBRARIES = (LIBCUDA, NVML)
+CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas|dnn|fft|file|pti|rand|solver|sparse)|nccl|nv(JitLink|rtc|shmem|ToolsExt))")
+TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_python)?|c10(_cuda)?)\.so")
+_WHEEL_OF_STEM = {"cudart": "runtime", "cublaslt": "cublas", "nvtoolsext": "nvtx"}
+
+Via = Literal["LD_PRELOAD", "ld.so.preload", "package", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "ld.so.cache", "default"]
+"""How a file is found. `package`: Python code loads it by its path."""
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A change of variables after which a library does no harm, and nothing else is lost."""
+
+    path: str
+    """The file that wins then."""
+    version: Version | None = None
+    folders: tuple[str, ...] = ()
+    """Entries to drop from LD_LIBRARY_PATH."""
+    preloads: tuple[str, ...] = ()
+    """Entries to drop from LD_PRELOAD."""
+    first: str | None = None
+    """A folder to put first on LD_LIBRARY_PATH, where the offending one has to stay."""
+    winners: tuple[str, ...] = ()
+    """Every file that takes another's place, each after those that it needs."""
 
 
 @dataclass(frozen=True)
@@ -12,8 +42,79 @@ class Library:
     version: Version | None = None
     cuda: Version | None = None
     """The toolkit that built it."""
+    via: Via | None = None
+    reason: str = ""
+    """Why this file wins, in words."""
+    package: str | None = None
+    """The distribution that installed it."""
+    archs: tuple[Arch, ...] | None = None
+    """Its GPU code; read for NCCL only."""
+    stub: bool = False
+    """One of the toolkit's stand-ins for linking, which do nothing."""
+    detour: Detour | None = None
+
+    @property
+    def from_variable(self) -> bool:
+        return self.via in ("LD_PRELOAD", "LD_LIBRARY_PATH")
+
+    @property
+    def from_system(self) -> bool:
+        return self.via in ("ld.so.preload", "ld.so.cache", "default")
+
+
+@dataclass(frozen=True)
+class LinkFault:
+    """Why the file `needer` does not load: `library` is missing or corrupt, or lacks versions or symbols."""
+
+    kind: Literal["missing", "corrupt", "version", "symbol"]
+    needer: str
+    library: Library
+    """Its path is empty where it is missing."""
+    names: tuple[str, ...] = ()
+    """The first few versions or symbols; for a corrupt file, what is wrong with it."""
+
+    def concerns(self, wheel: str) -> bool:
+        return any(comes_in(name, wheel) for name in (self.library.soname, self.needer.rpartition("/")[2]))
+
+
+@dataclass(frozen=True)
+class Addon:
+    """An installed package with binaries that link to torch or hold CUDA code."""
+
+    name: str
+    links_torch: bool = False
+    faults: tuple[LinkFault, ...] = ()
+    """Of the binaries for which it ships no working alternative."""
+    partly: bool = False
+    """Some of its other binaries do load."""
+    cxx11_abi: bool | None = None
+    glibc: Version | None = None
+    """The oldest that serves it."""
+    archs: tuple[Arch, ...] | None = None
+    built_for_torch: Version | None = None
+    """With `built_for_cuda`, what it recorded when it was built and insists on when it loads."""
+    built_for_cuda: Version | None = None
+    modules: tuple[str, ...] = ()
+    """What to import to load it."""
 
 
 @dataclass(frozen=True)
 class Linking:
-    """What the loader would make of torch and of the compiled add-ons."""
+    traced: bool = False
+    """Whether torch has binaries whose loading could be followed."""
+    faults: tuple[LinkFault, ...] = ()
+    """Those that stop `import torch`."""
+    late_faults: tuple[LinkFault, ...] = ()
+    """Those of the libraries that load at first use."""
+    addons: tuple[Addon, ...] = ()
+
+
+def stem(soname: str) -> str:
+    """`cudnn` for libcudnn_ops.so.9."""
+    return re.split(r"[._-]", soname.removeprefix("lib"), maxsplit=1)[0].lower()
+
+
+def comes_in(soname: str, wheel: str) -> bool:
+    """Whether NVIDIA ships that library in the wheel of this name."""
+    name = _WHEEL_OF_STEM.get(stem(soname), stem(soname))
+    return re.fullmatch(rf"nvidia-(cuda-)?{re.escape(name)}(-cu\d+)?", wheel) is not None
