@@ -11,14 +11,17 @@ __version__ = "0.1.0"
 _MODULES = {
     "model.errors": ("EnvfixError", "InputError", "NoSolutionError", "WorkError"),
     "model.findings": ("Evidence", "Finding", "Fix", "Report", "Unknown", "VariableChange"),
+    "model.job": ("Exports", "Preflight", "Ran", "Withheld"),
     "model.plan": ("Applied", "PackageChange", "Plan", "Undoable"),
     "model.probes": ("ProbeResult", "Verification"),
     "model.request": ("Indexes", "Request", "Target"),
     "model.snapshot": ("Snapshot",),
     "workflows.apply": ("apply",),
     "workflows.doctor": ("doctor",),
+    "workflows.env": ("env",),
     "workflows.matrix": ("BuildList", "ListedBuild", "list_builds"),
     "workflows.plan": ("load_plan", "plan", "save_plan"),
+    "workflows.run": ("run",),
     "workflows.snapshot": ("save_snapshot", "snapshot"),
     "workflows.target": ("load_snapshot",),
     "workflows.undo": ("undo",),
@@ -28,14 +31,17 @@ _MODULES = {
 if TYPE_CHECKING:
     from envfix.model.errors import EnvfixError, InputError, NoSolutionError, WorkError
     from envfix.model.findings import Evidence, Finding, Fix, Report, Unknown, VariableChange
+    from envfix.model.job import Exports, Preflight, Ran, Withheld
     from envfix.model.plan import Applied, PackageChange, Plan, Undoable
     from envfix.model.probes import ProbeResult, Verification
     from envfix.model.request import Indexes, Request, Target
     from envfix.model.snapshot import Snapshot
     from envfix.workflows.apply import apply
     from envfix.workflows.doctor import doctor
+    from envfix.workflows.env import env
     from envfix.workflows.matrix import BuildList, ListedBuild, list_builds
     from envfix.workflows.plan import load_plan, plan, save_plan
+    from envfix.workflows.run import run
     from envfix.workflows.snapshot import save_snapshot, snapshot
     from envfix.workflows.target import load_snapshot
     from envfix.workflows.undo import undo
@@ -46,6 +52,7 @@ __all__ = [
     "BuildList",
     "EnvfixError",
     "Evidence",
+    "Exports",
     "Finding",
     "Fix",
     "Indexes",
@@ -54,7 +61,9 @@ __all__ = [
     "NoSolutionError",
     "PackageChange",
     "Plan",
+    "Preflight",
     "ProbeResult",
+    "Ran",
     "Report",
     "Request",
     "Snapshot",
@@ -63,13 +72,16 @@ __all__ = [
     "Unknown",
     "VariableChange",
     "Verification",
+    "Withheld",
     "WorkError",
     "apply",
     "doctor",
+    "env",
     "list_builds",
     "load_plan",
     "load_snapshot",
     "plan",
+    "run",
     "save_plan",
     "save_snapshot",
     "snapshot",

@@ -20,10 +20,12 @@ COMMANDS = {
     "apply": "plan",
     "undo": "undo",
     "verify": "probes",
+    "run": "report",
+    "env": "variables",
     "snapshot": "snapshot",
     "matrix": "builds",
 }
-_LISTS = {"report": ("findings", "unknown"), "builds": ("builds",), "probes": ("probes",)}
+_LISTS = {"report": ("findings", "unknown"), "builds": ("builds",), "probes": ("probes",), "variables": ("env",)}
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,6 @@
 """Reports, plans and probe results for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from envfix.cli.screen import Screen
 from envfix.model.findings import Evidence, Finding, Report, VariableChange
@@ -78,8 +78,23 @@ def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: S
             screen.hanging(" " * 12, change.reason, "dim")
     for one in variables:
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")
+        value = value if one.node_file is None else " to a file that each node makes for itself"
         screen.line((f"  {action:<9} ", "bold"), f"{one.name}{value}")
         screen.hanging(" " * 12, f"{one.reason} (scope: {one.scope})", "dim")
+
+
+def _coverage(changes: Sequence[VariableChange]) -> Iterator[str]:
+    """Which ways of launching a stored variable reaches."""
+    if changes:
+        yield (
+            "a start-up hook sets the variables whenever this environment's Python starts: directly, activated, or "
+            "through uv run, torchrun, deepspeed or srun. It misses other programs and `python -S`: use `envfix run` "
+            "for those. A different value that you set later is left alone"
+        )
+    if local := [one.name for one in changes if one.scope == "host"]:
+        yield f"stored for this host only: {listed(local)}"
+    if shared := [one.name for one in changes if one.scope == "job"]:
+        yield f"all ranks must agree on {listed(shared)}: where nodes have their own copy, apply this plan on each"
 
 
 def show_plan(screen: Screen, plan: Plan) -> None:
@@ -92,7 +107,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         screen.hanging(("  override  ", "bold"), f"{override.required_by}'s pin of {override.name}: {override.reason}")
     if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:
         screen.line(f"  {size:,} MiB to download, unless it is cached")
-    for note in plan.notes:
+    for note in (*plan.notes, *_coverage(plan.env)):
         screen.hanging(("note: ", _COLOURS["note"]), note, indent=2)
     if plan.manual:
         screen.line()

@@ -1,0 +1,48 @@
+"""`envfix env`."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from envfix.cli.fixes import LEAD, ask_about, show_made, show_withheld
+from envfix.cli.options import AlwaysOffline, Ignore, Json, Yes, with_options
+from envfix.cli.screen import emit_json, err
+from envfix.emit.variables import FORMATS
+from envfix.model.codec import document
+from envfix.model.errors import Exit
+from envfix.model.request import Target
+from envfix.model.text import listed
+from envfix.workflows.env import env
+
+
+@with_options
+def command(
+    target: Target,
+    format: Annotated[str, Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "shell",
+    yes: Yes = False,
+    ignore: Ignore = None,
+    offline: AlwaysOffline = False,
+    json: Json = False,
+) -> int:
+    """Print the variable fixes, for a shell or for a file.
+
+    \b
+    Examples:
+      eval "$(envfix env)"
+      envfix env --yes --format deepspeed > .deepspeed_env
+    """
+    exports = env(target, format=format, ignore=ignore or (), confirm=(lambda _finding: True) if yes else ask_about)
+    if json:
+        emit_json(document("variables", exports))
+    else:
+        sys.stdout.buffer.write(os.fsencode(exports.text))
+    screen = err()
+    show_made(screen, exports.env)
+    show_withheld(screen, exports.withheld)
+    if format != "shell" and (local := [change.name for change in exports.env if change.scope == "host"]):
+        screen.line(LEAD, f"found for this host, and maybe wrong on others: {listed(local)}")
+    if not exports.text and not exports.withheld:
+        screen.line(LEAD, "no variable needs a fix")
+    return Exit.FINE if exports.ok else Exit.FAILED

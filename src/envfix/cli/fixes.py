@@ -1,0 +1,45 @@
+"""What `run` and `env` say and ask on stderr, between the lines of another program."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+
+from envfix.cli.render import show_changes
+from envfix.cli.screen import Screen, ask, err
+from envfix.model.findings import Finding, VariableChange
+from envfix.model.job import Withheld
+
+LEAD = ("envfix: ", "bold")
+
+
+def ask_about(finding: Finding) -> bool:
+    """No, where nobody could answer: stdin then belongs to the job."""
+    try:
+        attended = sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        attended = False
+    if not attended or finding.fix is None:
+        return False
+    screen = err()
+    screen.hanging(LEAD, f"{finding.severity}[{finding.id}]: {finding.title}", indent=2)
+    show_changes(screen, (), finding.fix.env)
+    return ask("Make this change?")
+
+
+def show_made(screen: Screen, changes: Sequence[VariableChange]) -> None:
+    for change in changes:
+        if change.new is None:
+            made = f"unset {change.name}"
+        elif change.node_file is not None:
+            made = f"set {change.name} to a file made on this node"
+        else:
+            made = f"set {change.name}={shlex.quote(change.new)}"
+        was = "" if change.old is None else f" (was {shlex.quote(change.old)})"
+        screen.line(LEAD, f"{made}{was}: {change.reason}")
+
+
+def show_withheld(screen: Screen, withheld: Sequence[Withheld]) -> None:
+    for one in withheld:
+        summary = one.finding.fix.summary if one.finding.fix else ""
+        screen.line(LEAD, f"left out the fix for {one.finding.id} ({summary}): {one.reason}")

@@ -1,0 +1,1 @@
+"""Fixes and plans as text for other programs."""

@@ -1,0 +1,127 @@
+"""What torchrun, deepspeed and srun will start, from their arguments. What is not certain stays None."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from envfix.launch.arguments import count, most, read_options
+from envfix.model.job import Job
+
+_DEFAULT_PORT = "29500"
+_TORCHRUN_FLAGS = "standalone m module no-python run-path virtual-local-rank use-env h help"
+_DEEPSPEED_FLAGS = (
+    "module no-python no-local-rank no-ssh no-ssh-check force-multi save-pid elastic-training bind-cores-to-rank "
+    "q quiet h help"
+)
+_SRUN_FLAGS = (
+    "E H I K O Q V X Z k l s u v h contiguous disable-status exact exclusive external-launcher help hold immediate "
+    "kill-on-bad-exit label multi-prog nice no-allocate no-kill overcommit overlap oversubscribe preserve-env "
+    "propagate pty quiet quit-on-interrupt reboot resv-ports spread-job test-only unbuffered use-min-nodes verbose "
+    "x11 bcast compress send-libs container-writable container-readonly container-mount-home no-container-mount-home "
+    "container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint"
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launcher's part of a command line."""
+
+    job: Job
+    rest: list[str]
+    """The command that it starts; empty where that is a Python script."""
+    elsewhere: bool = False
+
+
+def _product(first: int | None, second: int | None) -> int | None:
+    return first * second if first and second else None
+
+
+def torchrun(words: Sequence[str], environ: Mapping[str, str], outer: Job) -> Step:
+    given, rest = read_options(words, _TORCHRUN_FLAGS.split())
+    options = {name[4:].lower().replace("_", "-"): value for name, value in environ.items() if name.startswith("PET_")}
+    options = {name: value for name, value in options.items() if (name, value) != ("standalone", "0")}
+    for name, value in given.items():  # argparse takes any unambiguous prefix, and `--nproc` is common
+        known = ("nnodes", "nproc-per-node", "node-rank", "master-port", "rdzv-backend", "rdzv-endpoint")
+        whole = [one for one in known if len(name) > 2 and one.startswith(name)]
+        options[whole[0] if len(whole) == 1 else name] = value
+    nodes, each = options.get("nnodes", "1"), options.get("nproc-per-node", "1")
+    # Other backends join a store that already listens, and so does every node but the first.
+    listens = options.get("rdzv-backend", "static") == "static" and options.get("node-rank", "0") == "0"
+    endpoint = options.get("rdzv-endpoint")
+    port = endpoint.rpartition(":")[2] if endpoint else options.get("master-port", _DEFAULT_PORT)
+    job = replace(
+        outer,
+        nodes=max(most(nodes) or 1, outer.nodes or 1),
+        ranks=_product(count(nodes), count(each)),
+        ranks_per_node=_product(outer.ranks_per_node or 1, count(each)),
+        rank_per_gpu=each in ("gpu", "auto") and count(nodes) == max(count(nodes) or 1, outer.nodes or 1),
+        port=count(port) if listens and "standalone" not in options else None,
+    )
+    return Step(job, rest if "no-python" in options else [])
+
+
+def deepspeed(words: Sequence[str], environ: Mapping[str, str], outer: Job) -> Step:
+    options, rest = read_options(words, _DEEPSPEED_FLAGS.split())
+    slots = _hostfile_slots(options.get("hostfile") or options.get("H") or "/job/hostfile")
+    include = options.get("include") or options.get("i") or ""
+    filtered = bool(include or options.get("exclude") or options.get("e"))
+    nodes = count(options.get("num-nodes")) or (len(include.split("@")) if include else len(slots) or 1)
+    each = count(options.get("num-gpus") or options.get("num-accelerators"))
+    ranks = _product(nodes, each)
+    if include and all(":" in host for host in include.split("@")):
+        ranks = sum(len(host.partition(":")[2].split(",")) for host in include.split("@"))
+    elif slots and not filtered and not each:
+        ranks = sum(slots[:nodes])
+    elsewhere = (nodes > 1 or "force-multi" in options) and "no-ssh" not in options
+    job = replace(
+        outer,
+        nodes=nodes,
+        ranks=ranks,
+        # It replaces CUDA_VISIBLE_DEVICES when it is given a number, so the GPUs visible now set no limit then.
+        ranks_per_node=None if "CUDA_VISIBLE_DEVICES" in environ else each,
+        rank_per_gpu=not (each or slots or filtered),
+        port=count(options.get("master-port", _DEFAULT_PORT)) if nodes == 1 else None,
+    )
+    return Step(job, rest if "no-python" in options else [], elsewhere)
+
+
+def _hostfile_slots(path: str) -> list[int]:
+    if not os.path.isfile(path):
+        return []
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return [int(slots) for slots in re.findall(r"^[ \t]*[^#\s]+[ \t]+slots=([0-9]{1,6})", file.read(), re.M)]
+    except OSError:
+        return []
+
+
+def srun(words: Sequence[str], environ: Mapping[str, str], outer: Job) -> Step:
+    options, rest = read_options(words, _SRUN_FLAGS.split())
+    if ":" in rest or "multi-prog" in options:  # several programs, each with its own resources
+        return Step(outer, [], elsewhere=True)
+    asked = options.get("nodes") or options.get("N")
+    tasks, each = count(options.get("ntasks") or options.get("n")), count(options.get("ntasks-per-node"))
+    allocated = count(environ.get("SLURM_JOB_NUM_NODES"))
+    nodes = count(asked) if asked else allocated and min(allocated, tasks or allocated)
+    if tasks:  # beside --ntasks, --ntasks-per-node is only an upper limit
+        each = -(-tasks // nodes) if nodes else None
+    gres = re.search(r"(?:^|,)(?:gres/)?gpu((?::[\w.-]+)*)(?:,|$)", options.get("gres", ""))
+    gpus = _gpu_count(options.get("gpus-per-node")) or (_gpu_count(gres[1]) or 1 if gres else None)
+    if per_task := _gpu_count(options.get("gpus-per-task")):
+        gpus = per_task * (each or 1)
+    elif nodes == 1:
+        gpus = gpus or _gpu_count(options.get("gpus") or options.get("G"))
+    job = replace(
+        outer,
+        nodes=nodes or most(asked),
+        ranks=tasks or _product(nodes, each),
+        ranks_per_node=each,
+        gpus_per_node=None if "ntasks-per-gpu" in options else gpus,
+    )
+    return Step(job, rest, elsewhere=True)
+
+
+def _gpu_count(text: str | None) -> int | None:
+    """`4` or `h100:4`. A list of types is left unknown."""
+    return None if "," in (text or "") else count((text or "").rpartition(":")[2])

@@ -1,0 +1,91 @@
+"""Letting the ranks on one node share work, through node-local storage."""
+
+import contextlib
+import fcntl
+import hashlib
+import itertools
+import json
+import os
+import re
+import resource
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from envfix.launch.programs.hook import local_folder, write_whole
+from envfix.model.codec import decode, encode
+
+T = TypeVar("T")
+# These only number a rank or place it on cores. Any other variable that differs makes a rank do its own work.
+_NUMBERING = re.compile(
+    r"SLURM_(PROCID|LOCALID|TASK_PID|(CPU|MEM)_BIND\w*)|PMIX?_\w+|OMPI_\w*(RANK|_vpid)|(LOCAL_|ROLE_)?RANK"
+    r"|TORCHELASTIC_ERROR_FILE|_"
+)
+_DEVICES = re.compile(r"\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|SLURM_(STEP_GPUS|GPUS_ON_NODE)")
+_FRESH_SECONDS = 120
+_KEPT_SECONDS = 24 * 3600
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def circumstances(environ: Mapping[str, str], *, devices: bool = True) -> object:
+    """All of a process's state that can change what the checks see."""
+    names = [name for name in environ if not _NUMBERING.fullmatch(name) and (devices or not _DEVICES.fullmatch(name))]
+    limits = [resource.getrlimit(one) for one in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_NOFILE)]
+    return {name: environ[name] for name in names}, os.getcwd(), limits, os.stat("/").st_dev
+
+
+class Node:
+    """Outside a job step of several ranks, or without local storage, nothing is shared."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        step: list[object] = []
+        if "SLURM_STEP_ID" in environ and environ.get("SLURM_STEP_NUM_TASKS") != "1":
+            step += [environ.get(f"SLURM_{name}") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT")]
+        if "TORCHELASTIC_RUN_ID" in environ:
+            step += [environ["TORCHELASTIC_RUN_ID"], environ.get("TORCHELASTIC_RESTART_COUNT"), os.getppid()]
+        self.has_ranks = bool(step)
+        self._rank = _digest([environ.get(name) for name in ("SLURM_PROCID", "SLURM_LOCALID", "LOCAL_RANK")])
+        self._folder: str | None = None
+        if step:
+            with contextlib.suppress(OSError):
+                self._folder = _step_folder(_digest(step))
+
+    def once(self, key: object, kind: type[T], work: Callable[[], T]) -> tuple[T, bool]:
+        """The result of `work`, and whether this rank did it. The others wait; if it dies, the next takes over."""
+        with contextlib.ExitStack() as stack:
+            path = None
+            with contextlib.suppress(OSError, ValueError):
+                if self._folder:
+                    path = self._unseen(os.path.join(self._folder, _digest(key)))
+                    fcntl.flock(stack.enter_context(open(f"{path}.lock", "wb")), fcntl.LOCK_EX)
+                    if time.time() - os.stat(path).st_mtime < _FRESH_SECONDS:
+                        with open(path, encoding="utf-8") as file:
+                            return decode(kind, json.load(file)), False
+            result = work()
+            if path:
+                with contextlib.suppress(OSError):
+                    write_whole(path, json.dumps(encode(result)))
+            return result, True
+
+    def _unseen(self, stem: str) -> str:
+        """A rank takes each result once, so that a second `envfix run` in one step sees what changed in between."""
+        paths = (f"{stem}-{number}" for number in itertools.count())
+        path = next(path for path in paths if not os.path.exists(f"{path}.{self._rank}"))
+        with open(f"{path}.{self._rank}", "wb"):
+            return path
+
+
+def _step_folder(name: str) -> str:
+    steps = os.path.join(local_folder(), "steps")
+    folder = os.path.join(steps, name)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        for entry in list(os.scandir(steps)):
+            with contextlib.suppress(OSError):
+                if time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
+                    shutil.rmtree(entry.path)
+    return folder

@@ -1,0 +1,50 @@
+"""`envfix env`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from envfix.collect.live import collect
+from envfix.emit.variables import FORMATS, RAISE_MEMLOCK, obstacle, variable_lines
+from envfix.matrix.store import load_matrix
+from envfix.model.errors import InputError
+from envfix.model.job import Exports, Withheld
+from envfix.model.request import Target
+from envfix.model.snapshot import Fleet
+from envfix.workflows.fixing import Confirm, Fixing
+from envfix.workflows.project import ignored, stated_features, with_features
+from envfix.workflows.target import gather
+
+
+def env(
+    target: Target | None = None, *, format: str = "shell", ignore: Sequence[str] = (), confirm: Confirm | None = None
+) -> Exports:
+    """The variable fixes as text. Those that change a choice are included only where `confirm` agrees."""
+    target, matrix = target or Target(), load_matrix()
+    form = next((one for one in FORMATS if one == format), None)
+    if form is None:
+        raise InputError(f"there is no format named {format!r}", f"the formats are {', '.join(FORMATS)}")
+    features = stated_features(target.features)
+    machines = () if target.is_this_machine else gather(target, matrix, environment=False)
+
+    def look(environ: Mapping[str, str]) -> Fleet:
+        here = collect(target.python, matrix, machine=not machines, depth="without-audit", environ=environ)
+        here = with_features(here, features)
+        return tuple(replace(here, host=one.host, gpus=one.gpus, driver=one.driver) for one in machines) or (here,)
+
+    fixing = Fixing(
+        look,
+        os.environ,
+        matrix,
+        ignore=ignored(ignore),
+        confirm=confirm,
+        obstacle=lambda change: obstacle(change, form),
+        whole_job=form != "shell",  # a file serves all nodes, whereas each node may evaluate its own text
+    ).settle()
+    text, withheld = variable_lines(fixing.changes, form), fixing.withheld
+    limited = [one for one in fixing.report.of("error", "warning") if one.fix and one.fix.raise_limits]
+    if limited and form == "shell":
+        text += RAISE_MEMLOCK
+    elif limited:
+        withheld += tuple(Withheld(one, f"the {form} format cannot raise a limit: use `envfix run`") for one in limited)
+    return Exports(text, fixing.changes, withheld)

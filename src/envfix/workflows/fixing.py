@@ -1,0 +1,119 @@
+"""Trying variable fixes, and keeping those that a fresh process confirms. `run` and `env` share it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from envfix.checks.facts import needs
+from envfix.launch.variables import changed, combine, in_sequence
+from envfix.matrix.store import Matrix
+from envfix.model.errors import InputError
+from envfix.model.findings import Finding, Report, VariableChange
+from envfix.model.job import Withheld
+from envfix.model.snapshot import Fleet
+from envfix.resolve.advice import diagnose
+
+Look = Callable[[Mapping[str, str]], Fleet]
+"""Collects afresh, under these variables."""
+Confirm = Callable[[Finding], bool]
+# One fault can hide another: a second stale folder on a path, or a variable that matters once CUDA starts.
+_ROUNDS = 5
+
+
+def _changes(finding: Finding) -> tuple[VariableChange, ...]:
+    """Its fix, where variables are all of it."""
+    fix = finding.fix
+    return fix.env if fix and fix.kind != "manual" and not fix.packages and not fix.discard else ()
+
+
+class Fixing:
+    """`obstacle` gives the caller's reason not to make a change. `whole_job` says that the result reaches all ranks."""
+
+    def __init__(
+        self,
+        look: Look,
+        environ: Mapping[str, str],
+        matrix: Matrix,
+        *,
+        ignore: Collection[str],
+        confirm: Confirm | None,
+        obstacle: Callable[[VariableChange], str | None],
+        whole_job: bool,
+    ) -> None:
+        self._look, self._environ, self._matrix, self._ignore = look, environ, matrix, ignore
+        self._confirm, self._obstacle, self._whole_job = confirm, obstacle, whole_job
+        self._reasons: dict[tuple[str, str], str] = {}
+        self.changes: tuple[VariableChange, ...] = ()
+        self.fleet = look(environ)
+        self.report = self._judge(self.fleet)
+
+    @property
+    def withheld(self) -> tuple[Withheld, ...]:
+        left = self.report.of("error", "warning")
+        return tuple(Withheld(one, self._reasons[one.key]) for one in left if one.key in self._reasons)
+
+    def settle(self) -> "Fixing":
+        agreed: set[tuple[str, str]] = set()
+        for _ in range(_ROUNDS):
+            found = [one for one in self.report.of("error", "warning") if _changes(one)]
+            for finding in found:
+                if finding.key not in self._reasons and (reason := self._objection(finding, agreed)):
+                    self._reasons[finding.key] = reason
+            wanted = [one for one in found if one.key not in self._reasons]
+            if not wanted:
+                break
+            if len(wanted) > 1 and self._try(wanted) is None:
+                continue
+            for finding in wanted:
+                if reason := self._try([finding]):
+                    self._reasons[finding.key] = reason
+                else:
+                    break  # the other fixes started from values that may be gone now
+        return self
+
+    def _judge(self, fleet: Fleet) -> Report:
+        return diagnose(fleet, self._matrix, ignore=self._ignore)
+
+    def _objection(self, finding: Finding, agreed: set[tuple[str, str]]) -> str | None:
+        changes = _changes(finding)
+        if reason := next(filter(None, map(self._obstacle, changes)), None):
+            return reason
+        if self._would_be_alone(finding):
+            return "it must be the same on all ranks, and the other nodes may not need it: change it for the whole job"
+        if finding.fix and finding.fix.kind == "confirm" and finding.key not in agreed:
+            if not (self._confirm and self._confirm(finding)):
+                return "it changes a choice of yours: pass --yes to allow that"
+            agreed.add(finding.key)
+        return None
+
+    def _would_be_alone(self, finding: Finding) -> bool:
+        """A fix that follows from the packages and the variables alone is one that every node arrives at."""
+        env, changes = self.fleet[0], _changes(finding)
+        shared = {(one.name, one.new) for one in changes if one.scope == "job"}
+        if self._whole_job or not shared or not needs(env, "multi-node") or any(one.node_file for one in changes):
+            return False
+        anywhere = replace(env, origin="described", gpus=None, driver=None, network=None)
+        derived = {(one.name, one.new) for other in self._judge((anywhere,)).findings for one in _changes(other)}
+        return not shared <= derived
+
+    def _try(self, findings: Sequence[Finding]) -> str | None:
+        """Keep the fixes, or say why not."""
+        changes = combine(change for finding in findings for change in _changes(finding))
+        try:
+            environ = changed(self._environ, changes)
+            fleet = self._look(environ)
+        except (InputError, OSError) as error:
+            return f"trying it failed: {error}"
+        report = self._judge(fleet)
+        for left in report.of("error", "warning"):
+            tried = next((one for one in findings if one.key == left.key and one.severity == left.severity), None)
+            further = any(environ.get(one.name) != one.new and not one.node_file for one in _changes(left))
+            if tried and (tried == left or not further):
+                return "a fresh process showed that it does not help"
+        # Curing an error lets further checks run, so a new error need not be the fix's doing.
+        known = {one.key for one in self.report.of("error")}
+        caused = [one for one in report.of("error") if one.key not in known]
+        if caused and any(one.severity != "error" for one in findings):
+            return f"it would cause this: {caused[0].title}"
+        self._environ, self.fleet, self.report = environ, fleet, report
+        self.changes = in_sequence((*self.changes, *changes))
+        return None

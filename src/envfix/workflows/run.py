@@ -1,0 +1,94 @@
+"""`envfix run`."""
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from envfix.collect.interpreter import find_python
+from envfix.launch.variables import changed
+from envfix.model.codec import encode
+from envfix.model.errors import EnvfixError, Exit, InputError
+from envfix.model.findings import Finding
+from envfix.model.job import Preflight, Ran
+from envfix.model.request import PathLike
+from envfix.problems.job import JOB_CRASHED
+from envfix.workflows.project import ignored, stated_features
+
+
+def run(
+    command: Sequence[str],
+    *,
+    python: PathLike | None = None,
+    features: Sequence[str] = (),
+    parallel: Mapping[str, int] | None = None,
+    ignore: Sequence[str] = (),
+    confirm: Callable[[Finding], bool] | None = None,
+    yes: bool = False,
+    force: bool = False,
+    explain: bool = True,
+    announce: Callable[[Preflight], None] | None = None,
+) -> Ran:
+    """Check the command's environment, fix its variables, and run it with this process's stdin, stdout and stderr.
+
+    A fix that changes a choice is made with `yes`, or where `confirm` agrees; the ranks of a job are never asked.
+    `announce` hears what was found, once on each node. `explain=False` replaces this process with the command.
+    """
+    if sys.platform != "linux":
+        raise InputError("envfix can run a job only on Linux")
+    from envfix.launch.command import read_command, without_env_prefix
+    from envfix.launch.process import become, raise_memlock, supervise
+    from envfix.launch.sharing import Node, circumstances
+
+    if isinstance(command, str) or not command or not command[0]:
+        raise InputError("there is no command to run", "for example: envfix run -- python train.py")
+    words, environ = without_env_prefix(command, os.environ)
+    stated, silenced = stated_features(features), ignored(ignore)
+    chosen = None if python is None else find_python(python, environ)[0]
+    notes = list(filter(None, [chosen and _prefer(os.path.dirname(chosen), words[0], environ), raise_memlock()]))
+    node = Node(environ)
+
+    def check() -> Preflight:
+        from envfix.workflows.preflight import preflight
+
+        read = read_command(words, environ)
+        job = replace(read.job, features=stated, parallel=dict(parallel or {}))
+        agree = (lambda _finding: True) if yes else None if node.has_ranks else confirm
+        try:
+            read = replace(read, job=job, python=chosen or read.python)
+            return preflight(read, environ, node, ignore=silenced, confirm=agree)
+        except Exception as error:  # that envfix cannot look is no reason to hold a job back
+            reason = error.message if isinstance(error, EnvfixError) else repr(error)
+            return Preflight(notes=(f"nothing was checked: {reason}",))
+
+    key = (words, chosen, stated, dict(parallel or {}), sorted(silenced), yes, circumstances(environ))
+    found, _ = node.once(key, Preflight, check)
+    found = replace(found, notes=(*notes, *found.notes))
+    if announce and node.once(encode(found), bool, lambda: True)[1]:
+        announce(found)
+    if found.blocking and not force:
+        return Ran(found, Exit.REFUSED_TO_START, started=False)
+    environ = {"PYTHONFAULTHANDLER": "1", **changed(environ, found.env)}
+    if not explain:
+        become(words, environ)
+    status, tail = supervise(words, environ)
+    ran = Ran(found, status, tail=tail) if status >= 0 else Ran(found, 128 - status, signal=-status, tail=tail)
+    return replace(ran, findings=_explain(ran)) if status else ran
+
+
+def _prefer(folder: str, program: str, environ: dict[str, str]) -> str | None:
+    """Have `--python .venv -- python train.py` run the Python that was examined."""
+    own = shutil.which(program, path=folder)
+    if own in (None, shutil.which(program, path=environ.get("PATH"))):
+        return None
+    environ["PATH"] = os.pathsep.join([folder, environ.get("PATH") or os.defpath])
+    return f"put {folder} first on PATH"
+
+
+def _explain(ran: Ran) -> tuple[Finding, ...]:
+    """Why a command failed, from its status and the end of its output."""
+    if ran.signal == signal.SIGSEGV or "Fatal Python error: Segmentation fault" in ran.tail:
+        return (JOB_CRASHED.found("the job ended with a segmentation fault (SIGSEGV), of unknown cause"),)
+    return ()
