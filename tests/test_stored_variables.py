@@ -138,7 +138,7 @@ def test_each_node_makes_its_own_file_even_when_it_inherits_another_nodes_path(v
 )
 def test_a_saved_plan_cannot_store_what_envfix_never_would(venv, bad):
     before = venv.tree()
-    with pytest.raises(InputError, match="malformed|never stored"):
+    with pytest.raises(InputError, match=r"malformed|never stored"):
         store(venv, bad)
     assert venv.tree() == before
 

@@ -1,6 +1,7 @@
 """How a job is launched, and which problems must stop it."""
 
 from envfix.model.findings import Finding
+from envfix.model.job import Feature, Job
 from envfix.problems.catalogue import Layer, Problem, catalogue
 
 MORE_RANKS_THAN_GPUS = Problem(
@@ -33,10 +34,24 @@ JOB_CRASHED = Problem(
     "run `envfix verify`, which imports each native package alone",
 )
 
-_PARTS_A_JOB_MAY_NOT_USE = (Layer.PACKAGES, Layer.TOOLCHAIN)
+_OPTIONAL_LAYERS = (Layer.PACKAGES, Layer.TOOLCHAIN)
+# The first word of an id names the part that is broken. With each, the feature that cannot do without it.
+_OPTIONAL_PARTS: dict[str, Feature | None] = {
+    "addon": None,
+    "deepspeed": None,
+    "libaio": "nvme-offload",
+    "deepep": "deepep",
+    "nvshmem": "deepep",
+    "ncclx": "rma",
+    "torchcomms": "rma",
+}
 
 
-def stops_job(finding: Finding) -> bool:
-    """Whether every GPU job meets this error, unlike one in a package or a feature that it may never use."""
-    optional = catalogue()[finding.id].layer in _PARTS_A_JOB_MAY_NOT_USE or finding.id.startswith("addon-")
-    return finding.severity == "error" and not optional
+def stops_job(finding: Finding, job: Job) -> bool:
+    """Whether the job must meet this error, unlike one in a package or a feature that it may never use."""
+    part = finding.id.partition("-")[0]
+    if finding.severity != "error":
+        return False
+    if part in _OPTIONAL_PARTS:
+        return _OPTIONAL_PARTS[part] in job.features
+    return catalogue()[finding.id].layer not in _OPTIONAL_LAYERS
