@@ -3,11 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from envfix.collect.records import share_intact
+from envfix.collect.torch import version_in_folder
 from envfix.formats.distinfo import read_headers
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Origin, Package
@@ -15,14 +17,19 @@ from envfix.model.packages import Origin, Package
 _OFFICIAL_LABEL = re.compile(r"\+(cu\d+|cpu|rocm|xpu)")
 _VENDOR_LABEL = re.compile(r"\+.*\bnv\d")
 _VENDOR_STACK = re.compile(r"(pytorch-)?(torch(vision|audio|-tensorrt)?|triton)$")
+_TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 
 
 def read_packages(python: Interpreter) -> tuple[Package, ...]:
-    conda = _conda_records(python)
+    conda = conda_records(python)
     folders: dict[str, str] = {}
     for entry in python.sys_path:
         folders.setdefault(os.path.realpath(entry), entry)  # lib64 is often a link to lib
-    return tuple(package for folder in folders.values() for package in _in_folder(folder, conda))
+    packages: list[Package] = []
+    for folder in folders.values():
+        packages += _in_folder(folder, conda)
+        packages += _without_metadata(folder, packages)
+    return tuple(packages)
 
 
 def _in_folder(folder: str, conda: dict[str, list[str]]) -> Iterator[Package]:
@@ -30,11 +37,28 @@ def _in_folder(folder: str, conda: dict[str, list[str]]) -> Iterator[Package]:
         entries = sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
     except OSError:
         return
-    # pip renames what it is replacing to start with a tilde.
-    packages = [_read(folder, entry, conda) for entry in entries if not entry.startswith("~")]
-    vendor_image = any(one.name == "torch" and _VENDOR_LABEL.search(one.version) for one in packages)
-    for package in packages:
-        yield replace(package, origin="vendor") if vendor_image and _VENDOR_STACK.match(package.name) else package
+    by_name: dict[str, list[Package]] = {}
+    for entry in entries:
+        package = _read(folder, entry, conda)
+        # pip renames what it is replacing to start with a tilde. Where nothing came after, that says what torch was.
+        if not entry.startswith("~") or (package.name in _TORCH_FAMILY and package.name not in by_name):
+            by_name.setdefault(package.name, []).append(package)
+    vendor_image = any(_VENDOR_LABEL.search(one.version) for one in by_name.get("torch", ()))
+    for name, claims in by_name.items():
+        for package in sorted(claims, key=share_intact, reverse=True) if len(claims) > 1 else claims:
+            yield replace(package, origin="vendor") if vendor_image and _VENDOR_STACK.match(name) else package
+
+
+def _without_metadata(folder: str, earlier: Sequence[Package]) -> list[Package]:
+    """A published torch or companion that was copied here, or whose install stopped short. It imports all the same."""
+    found = []
+    for name in _TORCH_FAMILY:
+        version = version_in_folder(os.path.join(folder, name))
+        if version is None or version.is_prerelease or not _OFFICIAL_LABEL.search(f"+{version.local or 'cpu'}"):
+            continue
+        if not any(one.name == name and (one.location == folder or one.origin == "editable") for one in earlier):
+            found.append(Package(name, version.public, folder))
+    return found
 
 
 def _read(folder: str, entry: str, conda: dict[str, list[str]]) -> Package:
@@ -86,7 +110,7 @@ def _origin(package: Package, conda_records: Collection[str]) -> Origin:
     return "local" if by_hand or re.search(r"a0\+|\+git", package.version) else "index"
 
 
-def _conda_records(python: Interpreter) -> dict[str, list[str]]:
+def conda_records(python: Interpreter) -> dict[str, list[str]]:
     """conda-meta's files by the version in their name, since conda's names differ from PyPI's."""
     records: dict[str, list[str]] = {}
     for prefix in {python.prefix, python.base_prefix}:

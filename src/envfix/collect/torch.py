@@ -1,13 +1,17 @@
 """torch's true variant, architectures and ABI, and its companions' variants, from their files."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
+
+from packaging.version import Version
 
 from envfix.formats.binary import mapped
 from envfix.formats.torch_files import arch_list, describe_torch, uses_cxx11_abi, variant_in
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package, Torch
+from envfix.model.versions import parse_version
 
 _SOURCE_LIMIT = 1 << 16
 
@@ -18,6 +22,12 @@ def _version_file(folder: str) -> str:
             return file.read(_SOURCE_LIMIT)
     except OSError:
         return ""
+
+
+def version_in_folder(folder: str) -> Version | None:
+    """What the version.py of torch or a companion says, label included."""
+    match = re.search(r"^__version__ = ['\"](.+?)['\"]", _version_file(folder), re.M)
+    return parse_version(match[1]) if match else None
 
 
 def read_torch(python: Interpreter) -> Torch | None:
@@ -41,7 +51,6 @@ def with_variants(packages: tuple[Package, ...], companions: Collection[str]) ->
 
 def _variant(package: Package) -> str | None:
     source = _version_file(os.path.join(package.location, package.name))
-    if package.name == "torch":
-        torch = describe_torch(source)
-        return torch.variant if torch else None
+    if package.name == "torch" and (torch := describe_torch(source)):
+        return torch.variant
     return variant_in(source) or variant_in(f"__version__ = '{package.version}'")

@@ -11,24 +11,35 @@ from envfix.model.plan import Plan
 
 
 def departing_files(plan: Plan, packages: Sequence[Package], python: Interpreter) -> set[str]:
+    """Discarded metadata takes along the files that no other package has recorded."""
     actions = {change.name: change.action for change in plan.packages}
+    discarded = {os.path.normpath(path) for path in plan.discard}
     own = [package for package in packages if python.owns(package.location)]
-    leaving = {file for path in plan.discard for file in files_under(os.path.normpath(path))}
+    staying = [package for package in own if package.name not in actions and package.source not in discarded]
+    leaving = {file for path in discarded for file in files_under(path)}
     for package in own:
         if package.name in actions:
             recorded = _recorded(package)
-            if recorded is None and actions[package.name] != "reinstall":
+            if recorded is None and not _may_be_overwritten(package, actions[package.name], discarded):
                 raise WorkError(
                     f"{package} has no readable RECORD, so envfix cannot tell which files are its own",
                     "remove it with the tool that installed it; nothing was changed",
                 )
-            leaving |= (recorded or set()) | files_under(package.source)
+            leaving |= (recorded or set()) | (files_under(package.source) if package.source else set())
+        elif package.source in discarded:
+            successors = [one for one in staying if one.name == package.name]
+            if successors and all(one.origin != "conda" and _recorded(one) for one in successors):
+                leaving |= _recorded(package) or set()
     if leaving:
-        for package in own:
-            if package.name not in actions:
-                leaving -= _recorded(package) or set()
+        for package in staying:
+            leaving -= _recorded(package) or set()
     inside = tuple(f"{folder}/" for folder in python.scheme.values())
     return {path for path in leaving if path.startswith(inside)}
+
+
+def _may_be_overwritten(package: Package, action: str, discarded: set[str]) -> bool:
+    """Whether the new files may go over the old ones unlisted. A reinstall that adds a label is a `replace`."""
+    return action == "reinstall" or package.source in discarded or (action == "replace" and not package.source)
 
 
 def files_under(path: str) -> set[str]:
@@ -38,6 +49,8 @@ def files_under(path: str) -> set[str]:
 
 
 def _recorded(package: Package) -> set[str] | None:
+    if not package.source:
+        return None
     try:
         return {os.path.normpath(os.path.join(package.location, one.path)) for one in read_record(package.source)}
     except (OSError, RecordError):

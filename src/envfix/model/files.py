@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from packaging.version import Version
+
 from envfix.model.packages import Torch
 
 GPU_STACK = re.compile(r"(pytorch-)?(torch(vision|audio)?|triton)$|nvidia-|cuda-")
@@ -34,6 +36,8 @@ class Damage:
     """None of its code is left."""
     changed: tuple[str, ...] = ()
     """Whole, but not as any package recorded them: edited, stripped, patched or replaced."""
+    release: Version | None = None
+    """Where another release was unpacked over it, that one."""
     overwritten: tuple[Overwrite, ...] = ()
     record: Literal["sound", "absent", "corrupt"] = "sound"
 

@@ -38,12 +38,24 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) ->
         for name, package in env.installed.items()
         if name not in (*demands.pins, *demands.removals, *fixed) and package.release and _PLAIN_NAME.fullmatch(name)
     }
-    roots = [str(one) for one in demands.requirements] + [pin.name + pin.specifier for pin in demands.pins.values()]
+    again = _reinstalls(demands, env)
+    switching = "torch" in demands.pins and "torch" not in again
+    # A damaged package is fetched in whichever version the rest of the plan wants, and a new torch brings its own.
+    yielding = {one.name for one in demands.requirements if one.name in again and not again[one.name].satisfies(one)}
+    yielding |= {name for name in again if switching and name in env.torch_pins and _GPU_STACK.match(name)}
+    pins = [pin for pin in demands.pins.values() if pin.name not in yielding]
+    roots = [str(one) for one in demands.requirements] + [pin.name + pin.specifier for pin in pins]
+    unmet = [] if switching else _left_unmet([one for one in again.values() if one.name not in yielding], demands, env)
     sources = {**settings.by_package, **{name: pin.index for name, pin in demands.pins.items() if pin.index}}
     query = Query(
         roots=roots,
         constraints=[str(one) for one in demands.constraints] + _held_torch(kept),
-        excludes=[*fixed, *demands.removals],
+        overrides=[f"{name}==={kept[name].release}" for name in unmet if name in kept],
+        excludes=[
+            *fixed,
+            *(() if switching else demands.removals),
+            *(one for one in unmet if one not in env.installed),
+        ],
         installed=[_as_satisfied(package, env) for package in kept.values()] if roots else (),
     )
     resolved: dict[str, Resolved] = {}
@@ -58,9 +70,10 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) ->
             break
         roots = [*roots, *more]
     changes = list(_differences(resolved, demands, env))
-    unwanted = {name: demands.reasons.get(name, "") for name in demands.removals if name in env.installed}
-    if "torch" in demands.pins:
-        unwanted |= dict.fromkeys(_orphans(resolved, kept, env), "only the old torch needed it")
+    removed = sorted(name for name in demands.removals if name in env.installed and name not in resolved)
+    unwanted = {name: demands.reasons.get(name, "") for name in removed}
+    if switching:
+        unwanted |= dict.fromkeys(_orphans(resolved, kept | again, env), "only the old torch needed it")
     for name, reason in unwanted.items():
         package = env.installed[name]
         changes.append(PackageChange(name, "remove", _public(package), package.variant, reason=reason))
@@ -69,6 +82,29 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) ->
 
 def _public(package: Package) -> str:
     return package.version.partition("+")[0]
+
+
+def _reinstalls(demands: Demands, env: Snapshot) -> dict[str, Package]:
+    """The installed packages that are pinned to what they are."""
+    return {
+        name: package
+        for name, pin in demands.pins.items()
+        if (package := env.installed.get(name))
+        and pin.specifier.partition("+")[0] == f"==={_public(package)}"
+        and pin.variant in (None, package.variant)
+    }
+
+
+def _left_unmet(reinstalled: Collection[Package], demands: Demands, env: Snapshot) -> list[str]:
+    """What these require and do not have. Reinstalling torch must not take back a newer NCCL, or fill in --no-deps."""
+    asked = {*demands.pins, *(one.name for one in demands.requirements)}
+    return [
+        one.name
+        for package in reinstalled
+        for one in package.needs(env.markers)
+        if one.name not in asked
+        and (not env.installed[one.name].satisfies(one) if one.name in env.installed else package.name != "torch")
+    ]
 
 
 def _held_torch(kept: Mapping[str, Package]) -> list[str]:

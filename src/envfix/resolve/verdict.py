@@ -1,5 +1,6 @@
 """Whether a plan still suits an environment, and whether its result may stay. Pure."""
 
+import posixpath
 from collections.abc import Collection
 
 from envfix.model.errors import InputError
@@ -16,6 +17,12 @@ def require_match(plan: Plan, env: Snapshot, free: Collection[str]) -> None:
     here = (env.python.abi if env.python else "", env.host.platform)
     if plan.packages and (plan.abi, plan.platform) != here:
         raise InputError(f"the plan is for {plan.abi} on {plan.platform}, and this is {here[0]} on {here[1]}", again)
+    sites = env.python.site_folders if env.python else ()
+    for path in plan.discard:
+        if posixpath.normpath(path) != path or not path.startswith(tuple(f"{site}/" for site in sites)):
+            raise InputError(f"the plan would discard {path}, which is outside this environment's packages", again)
+        if path not in _strays(env):
+            raise InputError(f"the plan would discard {path}, which is not a leftover here", again)
     for change in plan.packages:
         package = env.installed.get(change.name)
         found = (package.version.partition("+")[0], package.variant) if package else (None, None)
@@ -26,6 +33,13 @@ def require_match(plan: Plan, env: Snapshot, free: Collection[str]) -> None:
             raise InputError(f"the plan would change {package}", reason)
         if change.action != "remove" and not (change.new and change.artifacts):
             raise InputError(f"the plan names no file for {change.name}", again)
+
+
+def _strays(env: Snapshot) -> set[str]:
+    """What pip left behind, and metadata that another of its name supersedes."""
+    leftovers = env.files.leftovers if env.files else ()
+    superseded = {package.source for package in env.packages or () if package != env.installed[package.name]}
+    return superseded | {f"{one.location}/{path}" for one in leftovers for path in one.paths}
 
 
 def reason_to_roll_back(
