@@ -1,8 +1,71 @@
-"""NVSHMEM, DeepEP and torchcomms."""
+"""NVSHMEM, DeepEP and torchcomms. Everywhere, None means unknown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from packaging.version import Version
+
+DEFAULT_TOPOLOGY_FILE = "/etc/fbwhoami"
+
+
+def switched_on(value: str | None) -> bool:
+    """NCCLX and NVSHMEM take any word that they do not know for true."""
+    return (value or "0").lower() not in ("0", "n", "no", "f", "false")
+
+
+@dataclass(frozen=True)
+class Nvshmem:
+    """The host library that the job would load."""
+
+    path: str
+    version: Version | None = None
+    plugins: Mapping[str, tuple[str, ...]] | None = None
+    """Those that it finds (`bootstrap_uid`, `transport_ibgda`), each with the libraries that it needs and lacks."""
+
+
+@dataclass(frozen=True)
+class Ibgda:
+    """The ways in which this host lets a GPU ring a network card's doorbell."""
+
+    peer_mapping: bool | None = None
+    """The driver was loaded with PeerMappingOverride, or the process has CAP_SYS_ADMIN, which stands in for it."""
+    gdrcopy: bool | None = None
+
+
+@dataclass(frozen=True)
+class DeepEp:
+    path: str
+    """Its compiled extension."""
+    has_nvshmem: bool | None = None
+    device_version: Version | None = None
+    """Of the libnvshmem_device.a that was linked in."""
+    other_nccl: str | None = None
+    """The NCCL that it locates at import, where that is not the one that loads."""
+
+
+@dataclass(frozen=True)
+class TopologyFile:
+    path: str
+    device_name: str = ""
+    """Empty also where the file is absent or unreadable, as it is to CTRAN."""
+    network: str = ""
+    """DEVICE_BACKEND_NETWORK_TOPOLOGY."""
+
+
+@dataclass(frozen=True)
+class Ncclx:
+    """The backend that torchcomms builds in."""
+
+    path: str
+    hostname_fallback: bool | None = None
+    topology: TopologyFile | None = None
 
 
 @dataclass(frozen=True)
 class Comms:
-    """What their files say, and what they need of the host."""
+    """What their files say, and what they need of the host. A part is None where it is absent or unused."""
+
+    nvshmem: Nvshmem | None = None
+    ibgda: Ibgda | None = None
+    deepep: DeepEp | None = None
+    ncclx: Ncclx | None = None

@@ -1,0 +1,118 @@
+"""Does DeepEP have what its release needs? Its metadata says nothing of that."""
+
+from envfix.checks.engine import Findings, check, known
+from envfix.checks.facts import cuda_torch, gpu_kinds, nccl_version, needs, torch_of
+from envfix.matrix.comms import DeepEpReleases, row_for
+from envfix.matrix.store import Matrix
+from envfix.model.findings import Evidence, Fix, Intent, Severity
+from envfix.model.libraries import NCCL
+from envfix.model.packages import Package
+from envfix.model.snapshot import Snapshot
+from envfix.model.versions import series
+from envfix.problems.comms import (
+    DEEPEP_GPU,
+    DEEPEP_NCCL,
+    DEEPEP_NEEDS,
+    DEEPEP_OTHER_NCCL,
+    DEEPEP_WITHOUT_NVSHMEM,
+)
+
+
+def _release(env: Snapshot, matrix: Matrix) -> tuple[Package, DeepEpReleases] | None:
+    """None also for a release that the matrix lacks, which `deepep_supports_stack` reports once."""
+    package = env.installed.get("deep-ep")
+    row = row_for(matrix, DeepEpReleases, package.release) if package else None
+    return (package, row) if package and row else None
+
+
+def _harm(env: Snapshot) -> Severity:
+    """Serving images carry DeepEP to every machine, also to those where nothing calls it."""
+    return "error" if "deepep" in env.job.features else "warning"
+
+
+@check(DEEPEP_NEEDS, judges_build=True)
+def deepep_supports_stack(env: Snapshot, matrix: Matrix) -> Findings:
+    if not needs(env, "deepep"):
+        return
+    package, row = known(_release(env, matrix), "a release of DeepEP in this environment")
+    torch = torch_of(env)
+    if torch and not row.torch.contains(series(torch.version)):
+        yield DEEPEP_NEEDS.found(
+            f"{package} does not support torch {torch}",
+            Evidence(f"torch{row.torch}", label="needed"),
+            fix=Fix("manual", f"install torch{row.torch}, then rebuild DeepEP"),
+            subject="torch",
+        )
+    built = env.comms.deepep if env.comms else None
+    if built and built.device_version and row.nvshmem and built.device_version not in row.nvshmem:
+        yield DEEPEP_NEEDS.found(
+            f"{package} does not support NVSHMEM {built.device_version}",
+            Evidence(f"linked with NVSHMEM {built.device_version}", built.path),
+            Evidence(f"NVSHMEM{row.nvshmem}", label="needed"),
+            fix=Fix("manual", f"install NVSHMEM{row.nvshmem}, then rebuild DeepEP"),
+            subject="nvshmem",
+        )
+
+
+@check(DEEPEP_NCCL, judges_build=True)
+def nccl_is_new_enough(env: Snapshot, matrix: Matrix) -> Findings:
+    release = _release(env, matrix)
+    if release is None or (wanted := release[1].nccl) is None or not (built := cuda_torch(env)):
+        return
+    version = known(nccl_version(env), "NCCL's version")
+    if wanted.contains(version, prereleases=True):
+        return
+    name, library = f"nvidia-nccl-cu{built[1].major}", env.library(NCCL)
+    wheel = env.installed.get(name)
+    fix = Fix("confirm", f"install {name}{wanted}", packages=(Intent("override", name, str(wanted)),))
+    if library and library.package != name:
+        fix = Fix("manual", f"upgrade {library.path} to NCCL{wanted}, or let a newer NCCL load in its place")
+    yield DEEPEP_NCCL.found(
+        f"{release[0]} needs a newer NCCL than {version}",
+        Evidence(f"NCCL {version}", library.path if library else wheel.source if wheel else ""),
+        Evidence(f"NCCL{wanted}", label="needed"),
+        fix=fix,
+        subject=name,
+    )
+
+
+@check(DEEPEP_OTHER_NCCL, unless=[DEEPEP_NCCL])
+def deepep_finds_loaded_nccl(env: Snapshot, matrix: Matrix) -> Findings:
+    built, library = env.comms.deepep if env.comms else None, env.library(NCCL)
+    release = _release(env, matrix)
+    if not (release and release[1].nccl and built and built.other_nccl and library):
+        return
+    if (env.variable("EP_SUPPRESS_NCCL_CHECK") or "0") == "0":
+        yield DEEPEP_OTHER_NCCL.found(
+            f"{release[0]} refuses to import, because another NCCL loads than the one it locates",
+            Evidence(library.path, label="loads"),
+            Evidence(built.other_nccl, label="locates"),
+        )
+
+
+@check(DEEPEP_GPU)
+def deepep_supports_gpus(env: Snapshot, matrix: Matrix) -> Findings:
+    if not (release := _release(env, matrix)):
+        return
+    package, row = release
+    several = needs(env, "multi-node")
+    oldest = row.oldest_gpu_across_nodes if several else row.oldest_gpu
+    for gpu, capability in gpu_kinds(env):
+        if capability < oldest:
+            yield DEEPEP_GPU.found(
+                f"{package} does not run on {gpu}{' across nodes' * (capability >= row.oldest_gpu)}",
+                Evidence(f"compute capability {oldest} or above", label="needed"),
+                subject=capability.sm,
+                severity=_harm(env),
+            )
+
+
+@check(DEEPEP_WITHOUT_NVSHMEM, unless=[DEEPEP_GPU])
+def deepep_can_cross_nodes(env: Snapshot, matrix: Matrix) -> Findings:
+    built = env.comms.deepep if env.comms else None
+    if built and needs(env, "multi-node") and not known(built.has_nvshmem, "whether DeepEP was built with NVSHMEM"):
+        yield DEEPEP_WITHOUT_NVSHMEM.found(
+            "DeepEP was built without NVSHMEM, and cannot cross nodes",
+            Evidence("NVSHMEM is disabled during compilation", built.path),
+            severity=_harm(env),
+        )

@@ -1,0 +1,58 @@
+"""What NVSHMEM, DeepEP and torchcomms need, release by release."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.matrix.store import Matrix, Row
+from envfix.model.arch import Capability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Releases(Row):
+    KEY = ("versions",)
+    versions: SpecifierSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class NvshmemReleases(Releases):
+    FILE, TABLE = "comms", "nvshmem"
+    oldest_gpu: Capability | None = None
+    ibgda_handlers: tuple[str, ...]
+    """The values of NVSHMEM_IBGDA_NIC_HANDLER, in the order in which `auto` tries them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepEpReleases(Releases):
+    FILE, TABLE = "comms", "deepep"
+    oldest_gpu: Capability
+    oldest_gpu_across_nodes: Capability
+    torch: SpecifierSet
+    nvshmem: SpecifierSet | None = None
+    nccl: SpecifierSet | None = None
+    """Given for the releases that link NCCL."""
+    nvcc: SpecifierSet | None = None
+    """Given for the releases that compile kernels at run time."""
+    cpu_doorbell: bool | None = None
+    """Whether its kernels can leave IBGDA's doorbell to the CPU."""
+    nvshmem_optional: bool = False
+    """Its main buffer crosses nodes without NVSHMEM."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchcommsReleases(Releases):
+    FILE, TABLE = "comms", "torchcomms"
+    placeholder: bool = False
+    variants: tuple[str, ...] = ()
+    hostname_fallback: bool | None = None
+
+
+R = TypeVar("R", bound=Releases)
+
+
+def row_for(matrix: Matrix, kind: type[R], version: Version | None) -> R | None:
+    if version is None:
+        return None
+    return next((row for row in matrix.rows(kind) if row.versions.contains(version, prereleases=True)), None)
