@@ -10,7 +10,7 @@ import re
 import resource
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from envfix.launch.programs.hook import local_folder, write_whole
@@ -41,18 +41,18 @@ def circumstances(environ: Mapping[str, str], *, devices: bool = True) -> object
 class Node:
     """Outside a job step of several ranks, or without local storage, nothing is shared."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
         step: list[object] = []
         if "SLURM_STEP_ID" in environ and environ.get("SLURM_STEP_NUM_TASKS") != "1":
             step += [environ.get(f"SLURM_{name}") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT")]
         if "TORCHELASTIC_RUN_ID" in environ:
             step += [environ["TORCHELASTIC_RUN_ID"], environ.get("TORCHELASTIC_RESTART_COUNT"), os.getppid()]
         self.has_ranks = bool(step)
-        self._rank = _digest([environ.get(name) for name in ("SLURM_PROCID", "SLURM_LOCALID", "LOCAL_RANK")])
+        rank = _digest([environ.get(name) for name in ("SLURM_PROCID", "SLURM_LOCALID", "LOCAL_RANK")])
         self._folder: str | None = None
         if step:
             with contextlib.suppress(OSError):
-                self._folder = _step_folder(_digest(step))
+                self._folder = _launch_folder(_digest([*step, *command]), rank)
 
     def once(self, key: object, kind: type[T], work: Callable[[], T]) -> tuple[T, bool]:
         """The result of `work`, and whether this rank did it. The others wait; if it dies, the next takes over."""
@@ -60,7 +60,7 @@ class Node:
             path = None
             with contextlib.suppress(OSError, ValueError):
                 if self._folder:
-                    path = self._unseen(os.path.join(self._folder, _digest(key)))
+                    path = os.path.join(self._folder, _digest(key))
                     fcntl.flock(stack.enter_context(open(f"{path}.lock", "wb")), fcntl.LOCK_EX)
                     if time.time() - os.stat(path).st_mtime < _FRESH_SECONDS:
                         with open(path, encoding="utf-8") as file:
@@ -71,21 +71,17 @@ class Node:
                     write_whole(path, json.dumps(encode(result)))
             return result, True
 
-    def _unseen(self, stem: str) -> str:
-        """A rank takes each result once, so that a second `envfix run` in one step sees what changed in between."""
-        paths = (f"{stem}-{number}" for number in itertools.count())
-        path = next(path for path in paths if not os.path.exists(f"{path}.{self._rank}"))
-        with open(f"{path}.{self._rank}", "wb"):
-            return path
 
-
-def _step_folder(name: str) -> str:
+def _launch_folder(step: str, rank: str) -> str:
+    """A rank enters each folder once, so that a second `envfix run` in one step sees what changed in between."""
     steps = os.path.join(local_folder(), "steps")
-    folder = os.path.join(steps, name)
+    folders = (os.path.join(steps, f"{step}-{number}") for number in itertools.count())
+    folder = next(folder for folder in folders if not os.path.exists(os.path.join(folder, rank)))
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
         for entry in list(os.scandir(steps)):
             with contextlib.suppress(OSError):
                 if time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
                     shutil.rmtree(entry.path)
-    return folder
+    with open(os.path.join(folder, rank), "wb"):
+        return folder

@@ -35,9 +35,11 @@ JOB_CRASHED = Problem(
 )
 
 _OPTIONAL_LAYERS = (Layer.PACKAGES, Layer.TOOLCHAIN)
-# The first word of an id names the part that is broken. With each, the feature that cannot do without it.
+# The start of an id names the part that is broken. With each, the feature that cannot do without it.
 _OPTIONAL_PARTS: dict[str, Feature | None] = {
     "addon": None,
+    "arch-list": None,
+    "package-shadowed": None,  # the harm that it does is a finding of its own
     "deepspeed": None,
     "libaio": "nvme-offload",
     "deepep": "deepep",
@@ -49,9 +51,9 @@ _OPTIONAL_PARTS: dict[str, Feature | None] = {
 
 def stops_job(finding: Finding, job: Job) -> bool:
     """Whether the job must meet this error, unlike one in a package or a feature that it may never use."""
-    part = finding.id.partition("-")[0]
     if finding.severity != "error":
         return False
-    if part in _OPTIONAL_PARTS:
-        return _OPTIONAL_PARTS[part] in job.features
+    for start, feature in _OPTIONAL_PARTS.items():
+        if finding.id.startswith(start):
+            return feature in job.features
     return catalogue()[finding.id].layer not in _OPTIONAL_LAYERS

@@ -48,7 +48,7 @@ def run(
     stated, silenced = stated_features(features), ignored(ignore)
     chosen = None if python is None else find_python(python, environ)[0]
     notes = list(filter(None, [chosen and _prefer(os.path.dirname(chosen), words[0], environ), raise_memlock()]))
-    node = Node(environ)
+    node = Node(words, environ)
 
     def check() -> Preflight:
         from envfix.workflows.preflight import preflight
@@ -63,7 +63,7 @@ def run(
             reason = error.message if isinstance(error, EnvfixError) else repr(error)
             return Preflight(notes=(f"nothing was checked: {reason}",))
 
-    key = (words, chosen, stated, dict(parallel or {}), sorted(silenced), yes, circumstances(environ))
+    key = (chosen, stated, dict(parallel or {}), sorted(silenced), yes, circumstances(environ))
     found, _ = node.once(key, Preflight, check)
     found = replace(found, notes=(*notes, *found.notes))
     if announce and node.once(encode(found), bool, lambda: True)[1]:
