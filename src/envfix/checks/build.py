@@ -2,12 +2,19 @@
 
 from dataclasses import replace
 
+from packaging.version import Version
+
+from envfix.checks.buildable import unset
 from envfix.checks.engine import Findings, Undecided, check, known
 from envfix.checks.facts import cuda_torch, driver_evidence, gpu_kinds, switch_build, torch_archs, torch_of
 from envfix.matrix.cuda import coverage, driver_compiles_ptx, driver_floor, driver_runs, toolkit, triton_release
 from envfix.matrix.store import Matrix
-from envfix.model.findings import Evidence
+from envfix.matrix.toolchain import triton_accepts
+from envfix.model.findings import Evidence, Finding
+from envfix.model.machine import Gpu
+from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
+from envfix.problems.toolchain import TRITON_PATH_WRONG
 from envfix.problems.torch import (
     CPU_ONLY_TORCH,
     DRIVER_TOO_OLD,
@@ -103,9 +110,15 @@ def nvrtc_knows_gpus(env: Snapshot, matrix: Matrix) -> Findings:
             )
 
 
-@check(TRITON_NEEDS_DRIVER, TRITON_LACKS_GPU, unless=[DRIVER_TOO_OLD, NO_GPU_CODE], judges_build=True)
+def triton_of(env: Snapshot) -> Package | None:
+    return env.installed.get("triton") or env.installed.get("pytorch-triton")
+
+
+@check(
+    TRITON_NEEDS_DRIVER, TRITON_LACKS_GPU, TRITON_PATH_WRONG, unless=[DRIVER_TOO_OLD, NO_GPU_CODE], judges_build=True
+)
 def triton_suits_target(env: Snapshot, matrix: Matrix) -> Findings:
-    triton = env.installed.get("triton") or env.installed.get("pytorch-triton")
+    triton = triton_of(env)
     if triton is None or triton.release is None or not cuda_torch(env):
         return
     for gpu, capability in gpu_kinds(env):
@@ -114,17 +127,33 @@ def triton_suits_target(env: Snapshot, matrix: Matrix) -> Findings:
             title = f"Triton and torch.compile need compute capability {row.oldest_gpu}, above {gpu}"
             yield replace(TRITON_LACKS_GPU.found(title, subject=capability.sm, severity="note"), fix=None)
             continue
-        ptxas = row.ptxas_for(capability)
-        if ("TRITON_PTXAS_PATH" if ptxas == row.ptxas else "TRITON_PTXAS_BLACKWELL_PATH") in (env.variables or {}):
-            continue
-        carried = Evidence(f"ptxas of CUDA {ptxas}", triton.source)
-        targets = toolkit(matrix, ptxas)
-        if env.driver and driver_runs(matrix, env.driver, ptxas) is False:
-            yield TRITON_NEEDS_DRIVER.found(
-                f"Triton {triton.version} needs a newer driver ({driver_floor(matrix, ptxas.major)} or later)",
-                carried,
-                driver_evidence(env.driver),
-            )
-        elif targets and not targets.knows(capability):
-            title = f"Triton {triton.version} cannot compile for {gpu}"
-            yield TRITON_LACKS_GPU.found(title, carried, subject=capability.sm)
+        own = row.ptxas_for(capability)
+        fault = _ptxas_fault(env, matrix, triton, Evidence(f"ptxas of CUDA {own}", triton.source), own, gpu)
+        name = row.variable_for(capability)
+        if value := (env.variables or {}).get(name):
+            read = env.toolchain.ptxas if env.toolchain and env.origin == "live" else {}
+            if name not in read:
+                continue
+            if named := read[name]:
+                fix = None if fault else unset(env, name, "Triton's own ptxas suits the GPU and the driver")
+                evidence = Evidence(f"ptxas of CUDA {named}", f"{name}={value}")
+                fault = _ptxas_fault(env, matrix, triton, evidence, named, gpu)
+                if not triton_accepts(matrix, triton.release, named):
+                    title = f"{name} names a ptxas that is too new for Triton {triton.version}"
+                    fault = TRITON_PATH_WRONG.found(title, evidence, subject=name)
+                fault = replace(fault, fix=fix) if fault and fix else fault
+        if fault:
+            yield fault
+
+
+def _ptxas_fault(
+    env: Snapshot, matrix: Matrix, triton: Package, evidence: Evidence, ptxas: Version, gpu: Gpu
+) -> Finding | None:
+    if env.driver and driver_runs(matrix, env.driver, ptxas) is False:
+        title = f"Triton {triton.version} needs a newer driver ({driver_floor(matrix, ptxas.major)} or later)"
+        return TRITON_NEEDS_DRIVER.found(title, evidence, driver_evidence(env.driver))
+    targets = toolkit(matrix, ptxas)
+    if targets and gpu.capability and not targets.knows(gpu.capability):
+        title = f"Triton {triton.version} cannot compile for {gpu}"
+        return TRITON_LACKS_GPU.found(title, evidence, subject=gpu.capability.sm)
+    return None

@@ -91,6 +91,10 @@ class TritonRelease(Row):
     def ptxas_for(self, gpu: Capability) -> Version:
         return self.newer_ptxas if self.newer_ptxas and self.newer_from and gpu >= self.newer_from else self.ptxas
 
+    def variable_for(self, gpu: Capability) -> str:
+        """The variable that replaces that ptxas."""
+        return "TRITON_PTXAS_PATH" if self.ptxas_for(gpu) == self.ptxas else "TRITON_PTXAS_BLACKWELL_PATH"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ForwardCompat(Row):
