@@ -1,0 +1,68 @@
+"""NCCL's variables as NCCL reads them, and changes to them that also beat nccl.conf."""
+
+import re
+from dataclasses import dataclass
+
+from envfix.model.findings import Evidence, Fix, FixKind, Scope, VariableChange
+from envfix.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class NameList:
+    """`[^][=]name[:port],...`, as NCCL_SOCKET_IFNAME and NCCL_IB_HCA take it. Nothing is trimmed."""
+
+    entries: tuple[str, ...]
+    excludes: bool
+    exact: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "NameList":
+        excludes, text = text.startswith("^"), text.removeprefix("^")
+        entries = [entry for entry in text.removeprefix("=").split(",") if entry.partition(":")[0]]
+        return cls(tuple(entries), excludes, text.startswith("="))
+
+    def matches(self, entry: str, name: str, port: int | None = None) -> bool:
+        prefix, wanted, *_ = [*entry.split(":"), ""]
+        if port is not None and wanted and _leading_number(wanted) not in (port, -1):
+            return False
+        return name == prefix if self.exact else name.startswith(prefix)
+
+    def selects(self, name: str, port: int | None = None) -> bool:
+        return (not self.entries or any(self.matches(entry, name, port) for entry in self.entries)) != self.excludes
+
+
+def _leading_number(text: str) -> int:
+    digits = re.match(r"\s*[-+]?[0-9]{1,18}", text)
+    return int(digits[0]) if digits else 0
+
+
+def number(env: Snapshot, name: str) -> int | None:
+    """None where NCCL would keep its default. Like strtoll, it stops at the first stray character."""
+    digits = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,15}|0[0-7]{0,18}|[0-9]{1,18})", env.variable(name) or "")
+    if digits is None:
+        return None
+    return int(digits[1] + digits[2], 16 if "x" in digits[2].lower() else 8 if digits[2][0] == "0" else 10)
+
+
+def without_stray_characters(value: str) -> str:
+    """Quotes that an env file kept, spaces after commas, and a carriage return."""
+    return re.sub(r"""[\s"']""", "", value)
+
+
+def as_set(env: Snapshot, name: str) -> Evidence:
+    configured = env.settings.nccl_conf.get(name) if env.settings and name not in (env.variables or {}) else None
+    return Evidence(f"{name}={env.variable(name)}", configured.source if configured else "the environment")
+
+
+def setting(env: Snapshot, name: str, value: str | None, kind: FixKind, scope: Scope, reason: str) -> Fix:
+    change = VariableChange(name, (env.variables or {}).get(name), value, scope, reason)
+    summary = f"unset {name}" if value is None else f"set {name}={value}" if value else f"set {name} to nothing"
+    if env.settings and (configured := env.settings.nccl_conf.get(name)):
+        summary += f", which overrides {configured.source}"
+    return Fix(kind, summary, env=(change,))
+
+
+def unsetting(env: Snapshot, name: str, neutral: str, scope: Scope, reason: str) -> Fix:
+    """Only another value silences a line of nccl.conf, so `neutral` is the one that acts as none."""
+    configured = env.settings is not None and name in env.settings.nccl_conf
+    return setting(env, name, neutral if configured else None, "confirm", scope, reason)
