@@ -5,6 +5,7 @@ from pathlib import Path
 
 LIBCUDA = r"""
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 int cuInit(unsigned flags) { return INIT; }
@@ -12,14 +13,18 @@ int cuGetErrorString(int code, const char **text) { *text = "simulated"; return 
 int cuDriverGetVersion(int *version) { *version = LEVEL; return 0; }
 int cuDeviceGetCount(int *count) { *count = COUNT; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, NAME); return 0; }
-int cuDeviceGetAttribute(int *value, int what, int device) { *value = what == 75 ? MAJOR : what == 76 ? MINOR : 0; return 0; }
+int cuDeviceGetAttribute(int *value, int what, int device) { *value = what == 75 ? MAJOR : what == 76 ? MINOR : what == 124 ? DMA_BUF : 0; return 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return CONTEXT; }
 int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
 int cuMemGetInfo_v2(size_t *available, size_t *total) { *available = *total = 1UL << 34; return 0; }
-static unsigned memory[1024];
-int cuMemAlloc_v2(void **address, size_t size) { *address = memory; return 0; }
+static unsigned *memory;
+int cuMemAlloc_v2(void **address, size_t size) { *address = memory = calloc(1, size + 4096); return 0; }
+int cuDeviceCanAccessPeer(int *value, int device, int peer) { *value = PEERS; return 0; }
+int cuCtxEnablePeerAccess(void *context, unsigned flags) { return PEERS_ENABLE; }
+int cuCtxDisablePeerAccess(void *context) { return 0; }
+int cuMemcpyPeer(void *to, void *there, void *from, void *here, size_t size) { memcpy(to, from, COPIED); return 0; }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }
 int cuModuleLoadData(void **module, const char *ptx) { return 0; }
@@ -34,6 +39,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = COUNT; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned long index, unsigned long *handle) { *handle = (index & 0xff) + 1; return 0; }
 int nvmlDeviceGetName(void *handle, char *name, unsigned size) { strcpy(name, NAME); return 0; }
 int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) { *major = MAJOR; *minor = MINOR; return 0; }
+int nvmlDeviceGetGpuFabricInfo(void *handle, unsigned char *info) { info[0] = CLUSTER; info[16] = FABRIC_STATUS; info[24] = FABRIC; return 0; }
 """  # noqa: E501
 
 
@@ -53,6 +59,13 @@ def driver_libraries(folder, version="580.65.06", cuda="13.0", *, libcuda_versio
         "CONTEXT": 0,
         "KERNEL": "memory[i] * memory[i] + 7",
         "COUNT": 1,
+        "PEERS": 1,
+        "PEERS_ENABLE": 0,
+        "COPIED": "size",
+        "DMA_BUF": 0,
+        "FABRIC": 0,
+        "FABRIC_STATUS": 0,
+        "CLUSTER": 0,
         "NAME": '"NVIDIA H100 80GB HBM3"',
         "MAJOR": 9,
         "MINOR": 0,

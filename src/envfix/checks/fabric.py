@@ -25,7 +25,9 @@ def fabric_manager_has_run(env: Snapshot, matrix: Matrix) -> Findings:
     if driver is None or driver.cuda_init is None:
         return
     states = [gpu.fabric.state for gpu in gpus if gpu.fabric and gpu.fabric.state != "completed"]
-    evidence = [Evidence(f"fabric state {state} on {counted(states.count(state), 'GPU')}", "NVML") for state in {*states}]
+    evidence = [
+        Evidence(f"fabric state {state} on {counted(states.count(state), 'GPU')}", "NVML") for state in {*states}
+    ]
     version = f"version {driver.version}" if driver.version else "the driver's version"
     summary = f"on the host, install Fabric Manager at exactly {version} and start it"
     if len(gpus) == 1:
@@ -66,4 +68,6 @@ def gpus_reach_each_other(env: Snapshot, matrix: Matrix) -> Findings:
     access = env.driver.peer_access if env.driver else None
     if access in ("some", "none"):
         title = f"{'some of the' if access == 'some' else 'the'} GPUs cannot reach each other's memory"
-        yield NO_PEER_ACCESS.found(title, Evidence(f"peer access between {access} of the pairs", "cuDeviceCanAccessPeer"))
+        yield NO_PEER_ACCESS.found(
+            title, Evidence(f"peer access between {access} of the pairs", "cuDeviceCanAccessPeer")
+        )

@@ -7,7 +7,7 @@ from envfix.checks.facts import nccl_version, needs
 from envfix.checks.nccl_settings import NameList, as_set, setting, unsetting, without_stray_characters
 from envfix.matrix.network import nccl_does
 from envfix.matrix.store import Matrix
-from envfix.model.findings import Evidence, Fix
+from envfix.model.findings import Evidence
 from envfix.model.network import Interface
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import listed
@@ -59,7 +59,9 @@ def nccl_finds_an_interface(env: Snapshot, matrix: Matrix) -> Findings:
     elif any(one.running for one in _selected(env, value, any_family=True)):
         evidence.insert(1, as_set(env, _FAMILY))
         fix = unsetting(env, _FAMILY, "", "job", "the chosen interfaces have no address of that family")
-    yield NCCL_INTERFACE_MISSING.found(f"{_NCCL} selects no interface of this machine", *evidence, fix=fix, subject=_NCCL)
+    yield NCCL_INTERFACE_MISSING.found(
+        f"{_NCCL} selects no interface of this machine", *evidence, fix=fix, subject=_NCCL
+    )
 
 
 @check(NCCL_ON_LOOPBACK, unless=[NCCL_INTERFACE_MISSING])

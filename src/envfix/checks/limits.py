@@ -1,7 +1,5 @@
 """Has the job enough locked memory and shared memory?"""
 
-from dataclasses import replace
-
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import needs
 from envfix.checks.rdma import SYSFS, nccl_wants_rdma, rdma_network
@@ -22,7 +20,7 @@ _SHM_ENOUGH = 256 << 20
 def _size(count: int) -> str:
     if count == UNLIMITED:
         return "unlimited"
-    shift, unit = next(step for step in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if count >> step[0] or step[0] == 10)
+    shift, unit = (30, "GiB") if count >> 30 else (20, "MiB") if count >> 20 else (10, "KiB")
     return f"{round(count / (1 << shift), 1):g} {unit}"
 
 
@@ -68,7 +66,7 @@ def shared_memory_has_room(env: Snapshot, matrix: Matrix) -> Findings:
     fix = enlarge_shared_memory(env.host)
     if not space.writable:
         fix = fix if env.host.container else Fix("manual", "mount a tmpfs with mode 1777 at /dev/shm")
-        yield SHM_TOO_SMALL.found("/dev/shm is missing or not writable", fix=fix)
+        yield SHM_TOO_SMALL.found("/dev/shm is not writable", fix=fix)
     elif not _reaches(space.size, _SHM_ENOUGH):
         yield SHM_TOO_SMALL.found(f"/dev/shm holds only {_size(space.size)} of shared memory", found, fix=fix)
     elif not _reaches(space.free, min(_SHM_ENOUGH, space.size // 2)):

@@ -35,7 +35,9 @@ def _wheel(env: Snapshot) -> str | None:
     """The package whose library loads."""
     version = nccl_version(env)
     wheels = [package for name, package in env.installed.items() if name.startswith("nvidia-nccl-cu")]
-    return next((one.name for one in wheels if one.release and version and one.release.release == version.release), None)
+    return next(
+        (one.name for one in wheels if one.release and version and one.release.release == version.release), None
+    )
 
 
 def _peermem_only_as_module(env: Snapshot, network: Network) -> bool:
@@ -74,7 +76,9 @@ def _fix(env: Snapshot, defect: NcclDefect, title: str) -> Fix:
     otherwise = f"; NCCL {defect.repaired} has the repair" if defect.repaired else ""
     if defect.workaround:
         variables = env.variables or {}
-        changes = tuple(VariableChange(name, variables.get(name), new, "job", title) for name, new in defect.workaround.items())
+        changes = tuple(
+            VariableChange(name, variables.get(name), new, "job", title) for name, new in defect.workaround.items()
+        )
         settings = " ".join(f"{change.name}={change.new}" for change in changes)
         return Fix("confirm", f"set {settings} on all ranks{otherwise}", env=changes)
     if defect.command:

@@ -120,7 +120,9 @@ def adapters_are_within_reach(env: Snapshot, matrix: Matrix) -> Findings:
     if not (forced or nccl_wants_rdma(env) or (needs(env, "deepep") and needs(env, "multi-node"))):
         return
     if obstacle := _obstacle(env, rdma_network(env)):
-        yield RDMA_UNUSABLE.found("this machine has RDMA adapters that the job cannot use", obstacle[0], fix=obstacle[1])
+        yield RDMA_UNUSABLE.found(
+            "this machine has RDMA adapters that the job cannot use", obstacle[0], fix=obstacle[1]
+        )
 
 
 @check(NCCL_HCA_MISSING, unless=[NCCL_NET_UNAVAILABLE])
@@ -146,7 +148,7 @@ def named_adapters_are_up(env: Snapshot, matrix: Matrix) -> Findings:
         fix = fix or unsetting(env, _HCA, "", "host", "it selects no active port of this machine")
         title = f"{_HCA} selects no active port of this machine"
         yield NCCL_HCA_MISSING.found(title, *evidence, fix=fix, subject=_HCA, severity="error" if forced else None)
-    elif idle and not names.excludes and needs(env, "multi-node"):
+    elif idle and not names.excludes and nccl_wants_rdma(env):
         title = f"{_HCA} names {listed(list(map(repr, idle)), most=4)}, which is absent or down"
         yield NCCL_HCA_MISSING.found(title, *evidence, fix=fix, subject=_HCA)
 

@@ -55,7 +55,7 @@ def read_shared_memory(files: SystemFiles) -> SharedMemory | None:
     try:
         space = os.statvfs(files.root + "/dev/shm")
     except OSError:
-        return SharedMemory(0, 0, writable=False) if files.entries("/dev/shm") == [] else None
+        return None
     size, free = space.f_blocks * space.f_frsize, space.f_bavail * space.f_frsize
     if not size:
         size = free = UNLIMITED  # a tmpfs mounted with size=0

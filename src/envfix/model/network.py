@@ -70,6 +70,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class SharedMemory:
+    """/dev/shm, in bytes or UNLIMITED."""
+
     size: int
     free: int
     writable: bool = True

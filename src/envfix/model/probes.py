@@ -8,6 +8,36 @@ from envfix.model.findings import Finding
 Status = Literal["passed", "failed", "skipped"]
 
 
+@dataclass(frozen=True, order=True)
+class Transport:
+    """A kind of connection between two ranks, in NCCL's own words."""
+
+    kind: str
+    """P2P (NVLink or PCIe), SHM, NET or COLLNET."""
+    name: str
+    """The method, or the network: Socket, IB or a plugin's."""
+    gpudirect: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}" + "/GDRDMA" * self.gpudirect
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """As nccl-tests defines it; a GB is 10^9 bytes."""
+
+    message_bytes: int
+    ranks: int
+    algorithm_gb_per_s: float
+    bus_gb_per_s: float
+    transports: tuple[Transport, ...] = ()
+
+    @classmethod
+    def of_all_reduce(cls, size: int, ranks: int, seconds: float, transports: tuple[Transport, ...]) -> "Bandwidth":
+        rate = size / seconds / 1e9
+        return cls(size, ranks, round(rate, 2), round(rate * 2 * (ranks - 1) / ranks, 2), transports)
+
+
 @dataclass(frozen=True)
 class ProbeResult:
     name: str
@@ -17,6 +47,7 @@ class ProbeResult:
     on_gpu: bool = False
     output: str = ""
     """The end of what a failed probe printed."""
+    bandwidth: Bandwidth | None = None
 
 
 @dataclass(frozen=True)

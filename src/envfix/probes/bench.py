@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envfix.model.arch import Capability
-from envfix.model.probes import Status
+from envfix.model.findings import Finding
+from envfix.model.probes import Bandwidth, Status
 from envfix.model.snapshot import Snapshot
 from envfix.probes.child import Child, Ending
 from envfix.problems.catalogue import Problem
@@ -39,6 +40,9 @@ class Outcome:
     problem: Problem | None = None
     output: str = ""
     result: Mapping[str, Any] = field(default_factory=dict)
+    bandwidth: Bandwidth | None = None
+    warnings: tuple[Finding, ...] = ()
+    """What a probe that passed noticed on the way."""
 
 
 @dataclass
@@ -57,6 +61,12 @@ class Bench:
         if not devices:
             raise NotHere("every GPU's memory is nearly full")
         return devices
+
+    def nccl_library(self) -> str:
+        library = self.env.library("libnccl.so.2")
+        if library is None:
+            raise NotHere("torch loads no NCCL library" if self.env.torch else "torch is not installed")
+        return library.path
 
     def run(self, program: str, environ: Mapping[str, str] | None = None, **arguments: object) -> Outcome:
         return self.run_ranks(program, [(arguments, environ or {})])
@@ -102,10 +112,13 @@ class Bench:
         if shared and devices[0].exclusive:
             raise NotHere("two ranks cannot share a GPU in exclusive mode")
         # The user's own settings win, so that a wrong one fails here as it would in the job.
+        own = {*self.environ, *(self.env.settings.nccl_conf if self.env.settings else ())}
         defaults = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"} if shared else {}
-        if shared and "NCCL_NET" not in self.environ:
+        if shared and self.env.variable("NCCL_SOCKET_FAMILY") == "AF_INET6":
+            del defaults["NCCL_SOCKET_IFNAME"]  # NCCL never uses the IPv6 loopback address
+        if shared and "NCCL_NET" not in own:
             defaults |= {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"}
-        variables = {name: value for name, value in defaults.items() if name not in self.environ} | dict(environ or {})
+        variables = {name: value for name, value in defaults.items() if name not in own} | dict(environ or {})
         places = devices * 2 if shared else devices
         common = {**arguments, "ranks": len(places), "meeting": self.meeting_place()}
         outcome = self.run_ranks(
@@ -146,10 +159,14 @@ class Probe:
     gpu: bool
     torch: bool
     on_request: bool
+    alone: bool = False
 
 
 def probe(
-    name: str, *, gpu: bool = True, torch: bool = False, on_request: bool = False
+    name: str, *, gpu: bool = True, torch: bool = False, on_request: bool = False, alone: bool = False
 ) -> Callable[[Callable[[Bench], Outcome]], Probe]:
-    """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`."""
-    return lambda run: Probe(name, run, gpu, torch, on_request)
+    """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`.
+
+    `alone` runs it after the others, with the GPUs to itself.
+    """
+    return lambda run: Probe(name, run, gpu, torch, on_request, alone)

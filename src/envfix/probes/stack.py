@@ -29,10 +29,7 @@ def hopper_only_kernel(bench: Bench) -> Outcome:
 
 @probe("nccl")
 def all_reduce_without_torch(bench: Bench) -> Outcome:
-    library = bench.env.library("libnccl.so.2")
-    if library is None:
-        raise NotHere("torch loads no NCCL library" if bench.env.torch else "torch is not installed")
-    return bench.run_on_gpus("nccl", library=library.path)
+    return bench.run_on_gpus("nccl", library=bench.nccl_library())
 
 
 @probe("import", gpu=False, torch=True)

@@ -31,13 +31,12 @@ def all_probes() -> dict[str, Probe]:
     return {value.name: value for value in values if isinstance(value, Probe)}
 
 
-def choose(only: Collection[str] = (), *, quick: bool = False) -> list[Probe]:
+def choose(only: Collection[str] = (), *, quick: bool = False, also: Collection[str] = ()) -> list[Probe]:
     probes = all_probes()
     if unknown := [name for name in only if name not in probes]:
         raise InputError(f"there is no probe named {unknown[0]!r}", f"the probes are {', '.join(probes)}")
-    if only:
-        return [probe for probe in probes.values() if probe.name in only]
-    return [probe for probe in probes.values() if not probe.on_request and not (quick and probe.torch)]
+    usual = [probe.name for probe in probes.values() if not probe.on_request and not (quick and probe.torch)]
+    return [probe for probe in probes.values() if probe.name in (only or usual) or probe.name in also]
 
 
 def run_probes(
@@ -67,7 +66,8 @@ def run_probes(
     with tempfile.TemporaryDirectory(prefix="envfix-") as scratch:
         bench = Bench(env, env.python.executable, {**environ, "CUDA_CACHE_PATH": scratch}, scratch, timeout)
         try:
-            for wave in (gates, [probe for probe in probes if probe not in gates]):
+            together = [probe for probe in probes if probe not in gates and not probe.alone]
+            for wave in (gates, together, *([probe] for probe in probes if probe.alone)):
                 pool = ThreadPoolExecutor(_at_once(env, bench))
                 try:
                     list(pool.map(attempt, wave))
@@ -80,7 +80,8 @@ def run_probes(
     shown = [(probe, *done[probe.name]) for probe in failed_gates + probes]
     return Verification(
         tuple(_result(probe, outcome, seconds) for probe, outcome, seconds in shown),
-        tuple(_finding(probe, outcome) for probe, outcome, _ in shown if outcome.problem),
+        tuple(_finding(probe, outcome) for probe, outcome, _ in shown if outcome.problem)
+        + tuple(warning for _, outcome, _ in shown for warning in outcome.warnings),
     )
 
 
@@ -125,7 +126,8 @@ def _at_once(env: Snapshot, bench: Bench) -> int:
 
 def _result(probe: Probe, outcome: Outcome, seconds: float) -> ProbeResult:
     output = without_credentials(outcome.output[-_OUTPUT_SHOWN:].strip()) if outcome.status == "failed" else ""
-    return ProbeResult(probe.name, outcome.status, seconds, without_credentials(outcome.detail), probe.gpu, output)
+    detail = without_credentials(outcome.detail)
+    return ProbeResult(probe.name, outcome.status, seconds, detail, probe.gpu, output, outcome.bandwidth)
 
 
 def _finding(probe: Probe, outcome: Outcome) -> Finding:

@@ -13,6 +13,7 @@ from envfix.model.request import PathLike, Progress, silent
 from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
 from envfix.problems.driver import DRIVER_HANGS
 from envfix.problems.runtime import APPLY_INTERRUPTED, NO_GPU_PROBE
+from envfix.workflows.project import ignored, stated_features, with_features
 
 
 def verify(
@@ -21,14 +22,21 @@ def verify(
     only: Sequence[str] = (),
     quick: bool = False,
     require_gpu: bool = False,
+    bandwidth: bool = False,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> Verification:
-    """Run the probes, each in a child process that has `timeout` seconds."""
+    """Run the probes, each in a child process that has `timeout` seconds.
+
+    `ignore` silences findings; a probe that failed still counts as failed.
+    """
     if not 0 < timeout < 1e6:
         raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-    probes, matrix = choose(only, quick=quick), load_matrix()
-    env = collect(python, matrix)
+    probes, matrix = choose(only, quick=quick, also=["bandwidth"] * bandwidth), load_matrix()
+    stated, silenced = stated_features(features), ignored(ignore)
+    env = with_features(collect(python, matrix), stated)
     verification = run_probes(env, probes, environ=os.environ, timeout=timeout, progress=progress)
     # These two make probes skip or mislead. Any other error matters here only as the cause of a failure.
     errors = examine(env, matrix).of("error")
@@ -37,4 +45,4 @@ def verify(
     on_gpu = [probe for probe in verification.probes if probe.on_gpu]
     if require_gpu and all(probe.status == "skipped" for probe in on_gpu):
         findings.append(NO_GPU_PROBE.found("no probe ran on a GPU" + (f": {on_gpu[0].detail}" if on_gpu else "")))
-    return replace(verification, findings=tuple(findings))
+    return replace(verification, findings=tuple(one for one in findings if one.id not in silenced))

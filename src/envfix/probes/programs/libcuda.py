@@ -74,12 +74,16 @@ class Cuda:
         self.call("cuMemGetInfo_v2", byref(free), byref(total))
         return free.value
 
+    def allocate(self, size: int) -> c_uint64:
+        address = c_uint64()
+        self.call("cuMemAlloc_v2", byref(address), c_size_t(size))
+        return address
+
     def upload(self, words: list[int], address: c_uint64 | None = None) -> c_uint64:
         """Copy 32-bit words to the GPU, into new memory unless an address is given."""
         data = (c_uint32 * len(words))(*words)
         if address is None:
-            address = c_uint64()
-            self.call("cuMemAlloc_v2", byref(address), c_size_t(ctypes.sizeof(data)))
+            address = self.allocate(ctypes.sizeof(data))
         self.call("cuMemcpyHtoD_v2", address, data, c_size_t(ctypes.sizeof(data)))
         return address
 
