@@ -257,7 +257,9 @@ def test_ninja_and_headers_are_looked_for_in_the_environment(read, python, tmp_p
     program(tmp_path / "s/ninja")
     write_tree(tmp_path, {"/extra/Python.h": ""})
     tools = read(interpreter=moved, CPATH=f"{tmp_path}/extra")
-    assert (tools.has_ninja, tools.has_python_h) == (True, True)
+    assert (tools.has_ninja, tools.ninja_needs_activation, tools.has_python_h) == (True, True, True)
+    assert not read(interpreter=moved, PATH=f"{tmp_path}/s").ninja_needs_activation
+    assert verdicts(machine(TORCH, DEEPSPEED, ninja_needs_activation=True)) == [("ninja-missing", "note")]
 
 
 def test_libraries_count_wherever_the_linker_looks(read, python, tmp_path):

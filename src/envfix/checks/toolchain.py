@@ -9,7 +9,7 @@ from envfix.checks.engine import Findings, Undecided, check
 from envfix.checks.facts import capabilities
 from envfix.matrix.deepspeed import has_habit
 from envfix.matrix.store import Matrix
-from envfix.model.findings import Evidence, Finding, Severity
+from envfix.model.findings import Evidence, Finding, Fix, Severity
 from envfix.model.snapshot import Snapshot
 from envfix.model.toolchain import Toolchain
 from envfix.problems.toolchain import (
@@ -71,6 +71,9 @@ def _for_deepspeed(env: Snapshot, matrix: Matrix, obstacles: tuple[Finding, ...]
             # A node without a GPU, such as a login node, does not run the job.
             severity: Severity = "warning" if env.gpus == () else "error"
             yield _needed_by(finding, "DeepSpeed's ops, such as FusedAdam, which compile at first use", severity)
+    if env.toolchain and env.toolchain.ninja_needs_activation and compiles_ops(env):
+        fix = Fix("manual", "activate the environment before the job starts, or put its bin folder on PATH")
+        yield NINJA_MISSING.found("DeepSpeed finds ninja only in the activated environment", fix=fix, severity="note")
 
 
 def _for_triton(env: Snapshot, tools: Toolchain) -> Findings:

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 
 from packaging.version import Version
@@ -33,6 +34,7 @@ def read_toolchain(reading: Reading) -> Toolchain | None:
     cxx, host = named.get("CXX") or programs.default("c++"), programs.nvcc_host(named)
     compiles_cuda = bool(others or (toolkit and toolkit.has_nvcc))
     deepspeed = reading.env.installed.get("deepspeed")
+    has_ninja = programs.find("ninja") is not None
     libcuda = environ.get("TRITON_LIBCUDA_PATH")
     return Toolchain(
         toolkit=toolkit,
@@ -43,7 +45,8 @@ def read_toolchain(reading: Reading) -> Toolchain | None:
         named_compilers=tuple(named.values()),
         default_compilers=tuple(filter(programs.find, ("gcc", "clang", "c++"))),
         gcc_releases=tuple(programs.gcc_releases()) if compiles_cuda else (),
-        has_ninja=programs.find("ninja") is not None,
+        has_ninja=has_ninja,
+        ninja_needs_activation=has_ninja and not shutil.which("ninja", path=reading.environ.get("PATH")),
         has_python_h=_has_python_h(reading),
         has_libaio=_links(reading, ("libaio.so", "libaio.a"), _linker_folders(environ)) if deepspeed else None,
         ptxas={name: programs.cuda_release(environ[name]) for name in _PTXAS_VARIABLES if environ.get(name)},

@@ -84,6 +84,8 @@ class Toolchain:
     """Those of `gcc`, `clang` and `c++` that are on PATH."""
     gcc_releases: tuple[GccRelease, ...] = ()
     has_ninja: bool | None = None
+    ninja_needs_activation: bool = False
+    """Only the environment has one, and the environment is not on PATH now."""
     has_python_h: bool | None = None
     has_libaio: bool | None = None
     """Whether `-laio` links. Read only beside DeepSpeed."""
