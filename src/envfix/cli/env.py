@@ -33,7 +33,7 @@ def command(
       eval "$(envfix env)"
       envfix env --yes --format deepspeed > .deepspeed_env
     """
-    exports = env(target, format=format, ignore=ignore or (), confirm=(lambda _finding: True) if yes else ask_about)
+    exports = env(target, format=format, ignore=ignore or (), confirm=ask_about, yes=yes)
     if json:
         emit_json(document("variables", exports))
     else:
@@ -43,6 +43,9 @@ def command(
     show_withheld(screen, exports.withheld)
     if format != "shell" and (local := [change.name for change in exports.env if change.scope == "host"]):
         screen.line(LEAD, f"found for this host, and maybe wrong on others: {listed(local)}")
+    for change in exports.env:
+        if change.node_file is not None:
+            screen.line(LEAD, f"evaluate this on each node: another node cannot use this one's {change.name}")
     if not exports.text and not exports.withheld:
         screen.line(LEAD, "no variable needs a fix")
     return Exit.FINE if exports.ok else Exit.FAILED

@@ -29,8 +29,8 @@ JOB_CRASHED = Problem(
     "job-crashed",
     "error",
     Layer.SYMPTOM,
-    "Native code crashed, and the signal alone does not show why. Python's fault handler was on: its stack, above, "
-    "names the call that was running.",
+    "Native code crashed, and the signal alone does not show why. The stack from Python's faulthandler, where one "
+    "was printed, names the call that was running.",
     "run `envfix verify`, which imports each native package alone",
 )
 

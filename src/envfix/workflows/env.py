@@ -17,9 +17,14 @@ from envfix.workflows.target import gather
 
 
 def env(
-    target: Target | None = None, *, format: str = "shell", ignore: Sequence[str] = (), confirm: Confirm | None = None
+    target: Target | None = None,
+    *,
+    format: str = "shell",
+    ignore: Sequence[str] = (),
+    confirm: Confirm | None = None,
+    yes: bool = False,
 ) -> Exports:
-    """The variable fixes as text. Those that change a choice are included only where `confirm` agrees."""
+    """The variable fixes as text. Those that change a choice are included with `yes`, or where `confirm` agrees."""
     target, matrix = target or Target(), load_matrix()
     form = next((one for one in FORMATS if one == format), None)
     if form is None:
@@ -37,7 +42,7 @@ def env(
         os.environ,
         matrix,
         ignore=ignored(ignore),
-        confirm=confirm,
+        confirm=(lambda _finding: True) if yes else confirm,
         obstacle=lambda change: obstacle(change, form),
         whole_job=form != "shell",  # a file serves all nodes, whereas each node may evaluate its own text
     ).settle()
