@@ -51,6 +51,10 @@ def test_the_gh200_fix_steps_over_the_releases_that_would_crash_on_the_variable(
     assert finding.fix.packages[0].specifier == ">=0.20.2"
 
 
+def test_the_gh200_fix_stops_short_of_the_releases_that_would_refuse_nvcc():
+    assert build_findings(gh200("0.17.6", nvcc="11.8"))[0].fix.packages[0].specifier == ">=0.19.0,<0.20"
+
+
 @pytest.mark.parametrize(
     ("value", "cure"), [("9.0a", "9.0"), ("8.0 9.0 9.0a", "8.0;9.0"), ("8.0;9.0a+PTX", "8.0;9.0+PTX"), ("Hopper", None)]
 )

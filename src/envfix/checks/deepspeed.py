@@ -11,13 +11,13 @@ from packaging.version import Version
 from envfix.checks.buildable import install_package, listed_archs, nvcc_evidence, toolkit_fix
 from envfix.checks.engine import Findings, Undecided, check, known
 from envfix.checks.facts import capabilities, needs, torch_archs
-from envfix.matrix.deepspeed import KnownBad, accepts_nvcc, has_habit
+from envfix.matrix.deepspeed import KnownBad, accepts_nvcc, behaviour, has_habit
 from envfix.matrix.store import Matrix
 from envfix.matrix.toolchain import within
 from envfix.model.arch import Capability
 from envfix.model.findings import Evidence, Finding, Fix, Intent, VariableChange
 from envfix.model.snapshot import Snapshot
-from envfix.model.toolchain import PrebuiltOps
+from envfix.model.toolchain import CudaToolkit, PrebuiltOps
 from envfix.model.versions import series
 from envfix.problems.deepspeed import (
     DEEPSPEED_ARCH_LIST,
@@ -57,11 +57,15 @@ def compile_targets(env: Snapshot, matrix: Matrix) -> list[Capability]:
     return sorted({arch.capability for arch in listed.values() if arch})
 
 
+def _toolkit(env: Snapshot) -> CudaToolkit | None:
+    return env.toolchain.toolkit if env.toolchain and env.origin == "live" else None
+
+
 def _version_of(env: Snapshot, name: str) -> Version | None:
     if name == "python":
         return env.python.version if env.python else None
     if name == "nvcc":  # where it is not known, the one that suits torch
-        toolkit = env.toolchain.toolkit if env.toolchain and env.origin == "live" else None
+        toolkit = _toolkit(env)
         return (toolkit.version if toolkit else None) or (env.torch.cuda if env.torch else None)
     if name == "torch" and env.torch:
         return env.torch.version
@@ -128,8 +132,12 @@ def _known_bad(row: KnownBad, env: Snapshot, matrix: Matrix, release: Version) -
         evidence.insert(0, Evidence(f"{archs} among torch's architectures", env.torch.path and f"{env.torch.path}/lib"))
     if row.fixed:
         good = _first_good_release(env, matrix, release)
-        summary = f"upgrade to DeepSpeed {good} or later" + f"; or install {row.otherwise}" * bool(row.otherwise)
-        intent = Intent("require", "deepspeed", f">={good}")
+        summary, specifier = f"upgrade to DeepSpeed {good} or later", f">={good}"
+        strict = behaviour(matrix, "checks-nvcc-major").since
+        if strict and good < strict and _refused_nvcc(env, matrix, strict):
+            summary, specifier = f"{summary} ({strict} would refuse this nvcc)", f"{specifier},<{strict}"
+        summary += f"; or install {row.otherwise}" * bool(row.otherwise)
+        intent = Intent("require", "deepspeed", specifier)
     else:
         wanted = Requirement(row.otherwise)
         summary, intent = f"install {wanted}", Intent("require", wanted.name, str(wanted.specifier))
@@ -184,13 +192,18 @@ def prebuilt_ops_suit_torch(env: Snapshot, matrix: Matrix) -> Findings:
         )
 
 
+def _refused_nvcc(env: Snapshot, matrix: Matrix, release: Version) -> CudaToolkit | None:
+    toolkit, cuda = _toolkit(env), env.torch.cuda if env.torch else None
+    if not (cuda and toolkit and toolkit.version) or accepts_nvcc(matrix, release, toolkit.version, cuda):
+        return None
+    asked_to_skip = (env.variables or {}).get("DS_SKIP_CUDA_CHECK") == "1"
+    return None if asked_to_skip and has_habit(matrix, release, "can-skip-nvcc-check") else toolkit
+
+
 @check(DEEPSPEED_NVCC_MISMATCH)
 def deepspeed_accepts_nvcc(env: Snapshot, matrix: Matrix) -> Findings:
     release, cuda = deepspeed_release(env), env.torch.cuda if env.torch else None
-    toolkit = env.toolchain.toolkit if env.toolchain and env.origin == "live" else None
-    if not (release and cuda and toolkit and toolkit.version) or accepts_nvcc(matrix, release, toolkit.version, cuda):
-        return
-    if (env.variables or {}).get("DS_SKIP_CUDA_CHECK") == "1" and has_habit(matrix, release, "can-skip-nvcc-check"):
+    if not (release and cuda and (toolkit := _refused_nvcc(env, matrix, release)) and toolkit.version):
         return
     cuda_ops = has_habit(matrix, release, "checks-nvcc-major") and compiles_ops(env)
     if not (cuda_ops or compiles_ops(env, "cpu_adam")):

@@ -36,15 +36,15 @@ class KnownBad(Row):
             raise ValueError("needs `fixed` or `otherwise`")
 
     def covers(self, deepspeed: Version) -> bool:
-        release = Version(deepspeed.base_version)
-        return (self.since is None or release >= self.since) and (self.fixed is None or release < self.fixed)
+        return _between(deepspeed, self.since, self.fixed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Behaviour(Row):
     FILE, TABLE, KEY = "deepspeed", "behaviour", ("habit",)
     habit: Habit
-    deepspeed: SpecifierSet
+    since: Version | None = None
+    until: Version | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +56,18 @@ class NvccRange(Row):
     cuda: SpecifierSet
 
 
+def _between(version: Version, first: Version | None, end: Version | None) -> bool:
+    release = Version(version.base_version)
+    return (first is None or release >= first) and (end is None or release < end)
+
+
+def behaviour(matrix: Matrix, habit: Habit) -> Behaviour:
+    return next(row for row in matrix.rows(Behaviour) if row.habit == habit)
+
+
 def has_habit(matrix: Matrix, deepspeed: Version, habit: Habit) -> bool:
-    return any(row.habit == habit and within(deepspeed, row.deepspeed) for row in matrix.rows(Behaviour))
+    row = behaviour(matrix, habit)
+    return _between(deepspeed, row.since, row.until)
 
 
 def accepts_nvcc(matrix: Matrix, deepspeed: Version, nvcc: Version, cuda: Version) -> bool:
