@@ -254,6 +254,7 @@ def test_gpudirect_takes_peermem_or_dma_buf():
     net = network(*EIGHT, peermem=())
     assert verdicts(node(net, nodes=2)) == [("gpudirect-off", "warning")]
     assert found(node(net, nodes=2, driver={"dma_buf": True})) == found(node(net)) == []
+    assert verdicts(replace(node(net), job=Job(("multi-node", "deepep")))) == [("gpudirect-off", "error")]
 
 
 def test_efa_needs_its_plugin():

@@ -1,5 +1,7 @@
 """Can the GPUs reach each other: over NVSwitches, between nodes, and directly?"""
 
+from collections import Counter
+
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import nccl_version, needs
 from envfix.checks.nccl_settings import number
@@ -25,15 +27,14 @@ def fabric_manager_has_run(env: Snapshot, matrix: Matrix) -> Findings:
     if driver is None or driver.cuda_init is None:
         return
     states = [gpu.fabric.state for gpu in gpus if gpu.fabric and gpu.fabric.state != "completed"]
-    evidence = [
-        Evidence(f"fabric state {state} on {counted(states.count(state), 'GPU')}", "NVML") for state in {*states}
-    ]
+    tally = Counter(states).items()
+    evidence = [Evidence(f"fabric state {state} on {counted(count, 'GPU')}", "NVML") for state, count in tally]
     version = f"version {driver.version}" if driver.version else "the driver's version"
     summary = f"on the host, install Fabric Manager at exactly {version} and start it"
     if len(gpus) == 1:
         summary += "; a virtual machine with one GPU of such a board needs the module option NVreg_NvLinkDisable=1"
     commands = ("sudo systemctl enable --now nvidia-fabricmanager", "journalctl -u nvidia-fabricmanager")
-    fix, evidence = Fix("manual", summary, commands), sorted(evidence, key=str)
+    fix = Fix("manual", summary, commands)
     if driver.cuda_init.code == CUDA_SYSTEM_NOT_READY:
         title = "CUDA does not start: the NVSwitch fabric is not ready (error 802)"
         yield FABRIC_NOT_READY.found(title, Evidence(driver.cuda_init.message), *evidence, fix=fix)

@@ -40,6 +40,10 @@ def nccl_wants_rdma(env: Snapshot) -> bool:
     return needs(env, "multi-node") and not number(env, _DISABLE) and (env.variable(_NET) or "").lower() != "socket"
 
 
+def _deepep_between_nodes(env: Snapshot) -> bool:
+    return needs(env, "deepep") and needs(env, "multi-node")
+
+
 def nccl_ports(env: Snapshot, hcas: str | None = None) -> dict[str, RdmaPort]:
     """Those that NCCL's own InfiniBand transport would use, by `device:port`."""
     names = NameList.parse(env.variable(_HCA) or "" if hcas is None else hcas)
@@ -117,7 +121,7 @@ def forced_network_exists(env: Snapshot, matrix: Matrix) -> Findings:
 @check(RDMA_UNUSABLE)
 def adapters_are_within_reach(env: Snapshot, matrix: Matrix) -> Findings:
     forced = (env.variable(_NET) or "").lower() == "ib" and env.network is not None
-    if not (forced or nccl_wants_rdma(env) or (needs(env, "deepep") and needs(env, "multi-node"))):
+    if not (forced or nccl_wants_rdma(env) or _deepep_between_nodes(env)):
         return
     if obstacle := _obstacle(env, rdma_network(env)):
         yield RDMA_UNUSABLE.found(
@@ -188,17 +192,22 @@ def gid_exists(env: Snapshot, matrix: Matrix) -> Findings:
 
 @check(GPUDIRECT_OFF)
 def adapters_reach_gpu_memory(env: Snapshot, matrix: Matrix) -> Findings:
-    if not nccl_wants_rdma(env) or env.gpus == ():
+    deepep = _deepep_between_nodes(env)
+    if not (deepep or nccl_wants_rdma(env)) or env.gpus == ():
         return
     network = rdma_network(env)
-    if not nccl_ports(env) or network.peermem or known(dma_buf(env), "the driver's support for DMA-BUF"):
+    if not nccl_ports(env, "" if deepep else None) or network.peermem:
+        return
+    offered = known(env.driver.dma_buf if env.driver else None, "the driver's support for DMA-BUF")
+    if offered and (dma_buf(env) or not nccl_wants_rdma(env)):
         return
     known(network.peermem, "the list of kernel modules")
     yield GPUDIRECT_OFF.found(
         "GPUDirect RDMA is not available",
         Evidence("nvidia_peermem is not loaded", "/sys/module"),
-        as_set(env, "NCCL_DMABUF_ENABLE") if env.driver and env.driver.dma_buf else Evidence("CUDA offers no DMA-BUF"),
+        as_set(env, "NCCL_DMABUF_ENABLE") if offered else Evidence("CUDA offers no DMA-BUF"),
         fix=Fix("manual", GPUDIRECT_OFF.remedy, ("sudo modprobe nvidia_peermem",)),
+        severity="error" if deepep and "deepep" in env.job.features and not offered else None,
     )
 
 

@@ -160,13 +160,20 @@ class Probe:
     torch: bool
     on_request: bool
     alone: bool = False
+    quick: bool = True
 
 
 def probe(
-    name: str, *, gpu: bool = True, torch: bool = False, on_request: bool = False, alone: bool = False
+    name: str,
+    *,
+    gpu: bool = True,
+    torch: bool = False,
+    on_request: bool = False,
+    alone: bool = False,
+    quick: bool = True,
 ) -> Callable[[Callable[[Bench], Outcome]], Probe]:
     """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`.
 
-    `alone` runs it after the others, with the GPUs to itself.
+    `alone` runs it after the others, with the GPUs to itself. `quick=False` leaves it out of `--quick`, as `torch` does.
     """
-    return lambda run: Probe(name, run, gpu, torch, on_request, alone)
+    return lambda run: Probe(name, run, gpu, torch, on_request, alone, quick and not torch)

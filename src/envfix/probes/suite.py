@@ -35,7 +35,7 @@ def choose(only: Collection[str] = (), *, quick: bool = False, also: Collection[
     probes = all_probes()
     if unknown := [name for name in only if name not in probes]:
         raise InputError(f"there is no probe named {unknown[0]!r}", f"the probes are {', '.join(probes)}")
-    usual = [probe.name for probe in probes.values() if not probe.on_request and not (quick and probe.torch)]
+    usual = [probe.name for probe in probes.values() if not probe.on_request and (probe.quick or not quick)]
     return [probe for probe in probes.values() if probe.name in (only or usual) or probe.name in also]
 
 

@@ -70,7 +70,7 @@ GPUDIRECT_OFF = Problem(
     "warning",
     Layer.HOST,
     "An adapter reaches GPU memory only through nvidia_peermem or DMA-BUF. Without either, NCCL copies all traffic "
-    "between nodes through the CPU's memory.",
+    "between nodes through the CPU's memory, and DeepEP cannot reach other nodes.",
     "load nvidia_peermem on the host, or use the open kernel module, which has DMA-BUF",
 )
 EFA_PLUGIN_MISSING = Problem(
