@@ -13,7 +13,7 @@ import envfix
 from envfix.checks.engine import examine
 from envfix.collect.live import collect
 from envfix.collect.records import audit_folder
-from envfix.formats.distinfo import RecordError, code_entries, parse_record
+from envfix.formats.distinfo import RecordError, key_entries, module_entries, parse_record
 from envfix.matrix.store import load_matrix
 from envfix.model.codec import decode, encode
 from envfix.model.errors import InputError
@@ -312,9 +312,9 @@ MANGLED = st.builds(
 @given(st.one_of(st.binary(), MANGLED))
 def test_any_record_is_read_or_refused(content):
     text = content.decode("utf-8", "surrogateescape")
-    for every in (True, False):
+    for read in (lambda text: key_entries(text, "a"), module_entries):
         try:
-            assert all(entry.path in text for entry in code_entries(text, every=every))
+            assert all(entry.path in text for entry in read(text))
         except RecordError:
             with pytest.raises(RecordError):
                 parse_record(text)

@@ -28,7 +28,7 @@ def read_packages(python: Interpreter) -> tuple[Package, ...]:
     packages: list[Package] = []
     for folder in folders.values():
         packages += _in_folder(folder, conda)
-        packages += _without_metadata(folder, packages)
+        packages += _without_metadata(folder, packages, python)
     return tuple(packages)
 
 
@@ -49,7 +49,7 @@ def _in_folder(folder: str, conda: dict[str, list[str]]) -> Iterator[Package]:
             yield replace(package, origin="vendor") if vendor_image and _VENDOR_STACK.match(name) else package
 
 
-def _without_metadata(folder: str, earlier: Sequence[Package]) -> list[Package]:
+def _without_metadata(folder: str, earlier: Sequence[Package], python: Interpreter) -> list[Package]:
     """A published torch or companion that was copied here, or whose install stopped short. It imports all the same."""
     found = []
     for name in _TORCH_FAMILY:
@@ -57,7 +57,9 @@ def _without_metadata(folder: str, earlier: Sequence[Package]) -> list[Package]:
         if version is None or version.is_prerelease or not _OFFICIAL_LABEL.search(f"+{version.local or 'cpu'}"):
             continue
         if not any(one.name == name and (one.location == folder or one.origin == "editable") for one in earlier):
-            found.append(Package(name, version.public, folder))
+            # Only a label shows that a reinstall would bring the same build.
+            origin: Origin = "index" if version.local or not python.owns(folder) else "local"
+            found.append(Package(name, version.public, folder, origin=origin))
     return found
 
 

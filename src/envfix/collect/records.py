@@ -1,27 +1,36 @@
 """The code in one site folder, against each package's RECORD.
 
-Every module of the GPU stack is looked at. Of another package only the libraries and top-level modules are, unless one
-of those is lost. Sizes decide, and files are hashed only where there is already a doubt.
+Every library is measured, every module of the GPU stack is looked for, and other packages' modules are sampled. Only a
+package that fails this is read in full and hashed.
 """
 
 import os
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import Version
 
 from envfix.collect.torch import version_in_folder
-from envfix.formats.distinfo import RecordEntry, RecordError, code_entries, has_digest, is_library, record_text
+from envfix.formats.distinfo import (
+    RecordEntry,
+    RecordError,
+    has_digest,
+    is_library,
+    key_entries,
+    module_entries,
+    record_text,
+)
 from envfix.matrix.files import role_of
 from envfix.matrix.store import Matrix
 from envfix.model.files import GPU_STACK, Damage, Overwrite
 from envfix.model.packages import Package
 
 State = Literal["intact", "missing", "broken", "changed"]
+_Owners = dict[str, list[tuple[Package, RecordEntry]]]
 # What images strip, and what is not installed into the site folder.
 _NOT_AUDITED = re.compile(r"/(?:(?:tests?|docs?|examples?|benchmarks?|\.\.|[^/]*\.data)/|(?:test_[^/]*|conftest)\.py$)")
 _MODULES_KEPT = 8
@@ -37,47 +46,67 @@ class _Record:
 def audit_folder(packages: Sequence[Package], audited: Sequence[Package], matrix: Matrix) -> Iterator[Damage]:
     """`audited` are some of `packages`, which share one folder; the others may explain what a file holds."""
     counts = Counter(package.name for package in packages)
-    thorough = {name for name, count in counts.items() if count > 1 or GPU_STACK.match(name)}
-    records = {one.source: _read(one, every=one.name in thorough) for one in packages}
-    owners: dict[str, list[tuple[Package, RecordEntry]]] = {}
-    for record in records.values():
+    records = {package.source: _read(package, fully=counts[package.name] > 1) for package in packages}
+    owners = _owners(records.values())
+    faults = {one.source: _faults(records[one.source], owners, matrix, hashing=False) for one in audited}
+    suspects = [one for one in audited if counts[one.name] > 1 or _may_need_repair(one, faults[one.source], matrix)]
+    holders = [fault for one in suspects for fault in faults[one.source].values() if isinstance(fault, Package)]
+    if suspects:
+        records |= {one.source: _read(one, fully=True) for one in {*suspects, *holders}}
+        owners = _owners(records.values())
+        # A reinstall may follow, so every edit has to be known.
+        faults |= {one.source: _faults(records[one.source], owners, matrix, hashing=True) for one in suspects}
+    for package in audited:
+        if faults[package.source] or records[package.source].state != "sound":
+            yield _damage(records[package.source], faults[package.source])
+
+
+def _owners(records: Iterable[_Record]) -> _Owners:
+    owners: _Owners = {}
+    for record in records:
         for entry in record.entries:
             owners.setdefault(entry.path, []).append((record.package, entry))
-    for package in audited:
-        record = records[package.source]
-        faults = _faults(record, owners, matrix, hashing=counts[package.name] > 1)
-        lost = (path for path, fault in faults.items() if fault in ("missing", "broken"))
-        taken = package.name in thorough and any(isinstance(fault, Package) for fault in faults.values())
-        if taken or any(role_of(matrix, path) != "dispensable" for path in lost):
-            # A reinstall may follow, so every edit has to be known.
-            record = _read(package, every=True)
-            faults = _faults(record, owners, matrix, hashing=True)
-        if faults or record.state != "sound":
-            yield _damage(record, faults)
+    return owners
+
+
+def _may_need_repair(package: Package, faults: Mapping[str, State | Package], matrix: Matrix) -> bool:
+    stack = GPU_STACK.match(package.name) is not None
+    if stack and "changed" in faults.values() and _other_release(package):
+        return True
+    return any(
+        (fault in ("missing", "broken") or (stack and isinstance(fault, Package)))
+        and role_of(matrix, path) != "dispensable"
+        for path, fault in faults.items()
+    )
 
 
 def share_intact(package: Package) -> float:
     """How well the files bear out this metadata, to tell which of several for one name is the true one."""
-    entries = _read(package, every=True).entries
+    entries = _read(package, fully=True).entries
     if not entries:
         # An egg-info lists nothing, and is believed unless a RECORD fits the files all but perfectly.
         return 0.95 if package.metadata.endswith(".egg-info") else 0.0
     return sum(_state(package.location, entry, hashing=True) == "intact" for entry in entries) / len(entries)
 
 
-def _read(package: Package, *, every: bool) -> _Record:
+def _read(package: Package, *, fully: bool) -> _Record:
     try:
-        entries = code_entries(record_text(package.source), every=every)
+        text = record_text(package.source)
+        if GPU_STACK.match(package.name) and "RECORD," not in text:
+            raise RecordError("it ends before it lists itself")
+        entries = key_entries(text, package.name.replace("-", "_"))
+        if fully:
+            entries += module_entries(text)
+        elif GPU_STACK.match(package.name):
+            entries += module_entries(text, lambda path: not os.access(f"{package.location}/{path}", os.F_OK))
     except RecordError:
         return _Record(package, [], "corrupt")
     except OSError:
         return _Record(package, [], "absent")
-    return _Record(package, [entry for entry in entries if not _NOT_AUDITED.search(f"/{entry.path}")])
+    return _Record(package, [entry for entry in dict.fromkeys(entries) if not _NOT_AUDITED.search(f"/{entry.path}")])
 
 
-def _faults(
-    record: _Record, owners: Mapping[str, Sequence[tuple[Package, RecordEntry]]], matrix: Matrix, *, hashing: bool
-) -> dict[str, State | Package]:
+def _faults(record: _Record, owners: _Owners, matrix: Matrix, *, hashing: bool) -> dict[str, State | Package]:
     """For each file that is not as recorded: its state, or the package whose file it is now."""
     faults: dict[str, State | Package] = {}
     folder, stack = record.package.location, bool(GPU_STACK.match(record.package.name))
@@ -114,7 +143,7 @@ def _state(folder: str, entry: RecordEntry, *, hashing: bool) -> State:
 def _is_whole_library(path: str) -> bool:
     """An ELF file ends with its section headers. One that cannot be read gets the benefit of the doubt."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             header, size = file.read(64), os.fstat(file.fileno()).st_size
     except (OSError, ValueError):
         return True

@@ -5,6 +5,7 @@ import csv
 import io
 import os
 import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
@@ -12,8 +13,8 @@ _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _LIBRARY_ROW = re.compile(r"\.so(?:\.\d+)*,")
 _MODULE_ROW = re.compile(r"\.py,")
 _PROGRAM_ROW = re.compile(r"/bin/[\w-]+,")
-_TOP_MODULE_ROW = re.compile(r"\n(?:\w+/__init__|\w+)\.py,")
 _FIRST_MODULE_ROW = re.compile(r"\.py,[^,\n]*,[1-9]")
+_SHORT_RECORD = 1 << 14
 
 
 class RecordError(ValueError):
@@ -59,7 +60,7 @@ def parse_record(text: str) -> list[RecordEntry]:
 
 def record_text(dist_info: str) -> str:
     """Raises RecordError where it is empty or ends within a line."""
-    with open(os.path.join(dist_info, "RECORD"), "rb") as file:
+    with open(os.path.join(dist_info, "RECORD"), "rb", buffering=0) as file:
         text = file.read().decode("utf-8", "surrogateescape")
     if not text.endswith(("\n", ",,")):
         raise RecordError("it is cut short")
@@ -74,16 +75,37 @@ def is_library(path: str) -> bool:
     return _LIBRARY.search(path) is not None
 
 
-def code_entries(text: str, *, every: bool) -> list[RecordEntry]:
-    """The libraries, modules and programs in a RECORD; or only its libraries, top-level modules and first module."""
+def key_entries(text: str, name: str) -> list[RecordEntry]:
+    """A sample that is cheap to take: the libraries, the first and last modules, their packages and `name`."""
+    if len(text) < _SHORT_RECORD or "\0" in text:
+        _require_rows(text)
+    first = _FIRST_MODULE_ROW.search(text)
+    modules = [place for place in (first.start() if first else -1, text.rfind(".py,")) if place >= 0]
+    tops = {text[_line_start(text, place) : place].partition("/")[0] for place in modules} | {name}
+    places = [match.start() for match in _LIBRARY_ROW.finditer(text)] + modules
+    places += filter(None, (text.find(f"\n{top}/__init__.py,") + 1 for top in sorted(tops)))
+    return _entries_at(text, places)
+
+
+def module_entries(text: str, wanted: Callable[[str], bool] = bool) -> list[RecordEntry]:
+    """The modules and bundled programs whose paths are `wanted`."""
+    _require_rows(text)
+    commas = [match.end() - 1 for pattern in (_MODULE_ROW, _PROGRAM_ROW) for match in pattern.finditer(text)]
+    return _entries_at(text, [comma for comma in commas if wanted(text[_line_start(text, comma) : comma])])
+
+
+def _require_rows(text: str) -> None:
     if text.count(",") != 2 * text.count("\n") or "\0" in text:
         parse_record(text)
-    text = f"\n{text}\n"
-    patterns = (_LIBRARY_ROW, _MODULE_ROW, _PROGRAM_ROW) if every else (_LIBRARY_ROW, _TOP_MODULE_ROW)
-    matches = [match for pattern in patterns for match in pattern.finditer(text)]
-    matches += filter(None, [_FIRST_MODULE_ROW.search(text)])
-    starts = dict.fromkeys(text.rfind("\n", 0, match.end()) + 1 for match in matches)
-    lines = (text[start : text.find("\n", start)] for start in starts)
+
+
+def _line_start(text: str, place: int) -> int:
+    return text.rfind("\n", 0, place) + 1
+
+
+def _entries_at(text: str, places: Iterable[int]) -> list[RecordEntry]:
+    starts = dict.fromkeys(_line_start(text, place) for place in places)
+    lines = (text[start : text.find("\n", start) + 1 or None] for start in starts)
     return parse_record("\n".join(line for line in lines if '"' not in line))
 
 
