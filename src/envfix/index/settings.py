@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -32,6 +33,16 @@ class IndexSettings:
     certificate: str | None = None
     client_certificate: str | None = None
     trusted_hosts: tuple[str, ...] = ()
+
+    def with_credentials(self, url: str) -> str:
+        """A plan holds no credentials; a file gets those of a configured index on the same server."""
+        address = urlsplit(url)
+        indexes = (self.index_url, self.torch_index, *self.extra_index_urls, *self.by_package.values())
+        of_uv = [entry[entry.find("http") :] for name in _UV_VARIABLES for entry in os.environ.get(name, "").split()]
+        for index in map(urlsplit, filter(None, (*indexes, *self.find_links, *of_uv))):
+            if index.username and (index.scheme, index.netloc.rpartition("@")[2]) == (address.scheme, address.netloc):
+                return address._replace(netloc=index.netloc).geturl()
+        return url
 
 
 def index_settings(

@@ -100,16 +100,6 @@ def _pylock_file(artifact: Artifact, settings: IndexSettings) -> str:
     if address.scheme == "file":
         place = f"path = {toml_string(unquote(address.path))}"
     else:
-        place = f"url = {toml_string(_with_credentials(artifact.url, settings))}"
+        place = f"url = {toml_string(settings.with_credentials(artifact.url))}"
     digest = f"sha256 = {toml_string(artifact.sha256)}" if artifact.sha256 else ""
     return f"{{ name = {toml_string(artifact.filename)}, {place}, hashes = {{ {digest} }} }}"
-
-
-def _with_credentials(url: str, settings: IndexSettings) -> str:
-    """A plan holds no credentials; a file gets those of a configured index on the same server."""
-    address = urlsplit(url)
-    indexes = (settings.index_url, settings.torch_index, *settings.extra_index_urls, *settings.by_package.values())
-    for index in map(urlsplit, filter(None, (*indexes, *settings.find_links))):
-        if index.username and (index.scheme, index.netloc.rpartition("@")[2]) == (address.scheme, address.netloc):
-            return address._replace(netloc=index.netloc).geturl()
-    return url

@@ -1,0 +1,118 @@
+"""Reading a few members of a wheel without downloading the rest."""
+
+import io
+import re
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+from envfix.index.http import client
+from envfix.index.settings import IndexSettings
+from envfix.model.errors import WorkError
+from envfix.model.text import without_credentials
+
+if TYPE_CHECKING:
+    import httpx
+
+_ATTEMPTS = 3
+_SMALLEST_REQUEST = 1 << 18
+_LARGEST_REQUEST = 1 << 24
+
+
+class _NoRanges(Exception):
+    """The server sends whole files only."""
+
+
+class _RangeFile(io.RawIOBase):
+    """Requests grow while reading goes forward, so that a large member takes few of them."""
+
+    def __init__(self, session: "httpx.Client", url: str) -> None:
+        self._session, self._url = session, url
+        self._position, self._step = 0, _SMALLEST_REQUEST
+        self._start, self._block, self._size = self._fetch(f"-{_SMALLEST_REQUEST}")
+
+    def _fetch(self, span: str) -> tuple[int, bytes, int]:
+        import httpx
+
+        headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                with self._session.stream("GET", self._url, headers=headers) as response:
+                    sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+                    if response.status_code in (200, 416, 501) or (response.status_code == 206 and not sent):
+                        raise _NoRanges
+                    response.raise_for_status()
+                    assert sent is not None
+                    return int(sent[1]), response.read(), int(sent[2])
+            except httpx.HTTPError as error:
+                refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)
+                if refused or attempt == _ATTEMPTS:
+                    raise
+                time.sleep(0.3 * attempt)
+        raise AssertionError
+
+    def seekable(self) -> bool:
+        return True
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = min(len(buffer), self._size - self._position)
+        if wanted <= 0:
+            return 0
+        end = self._start + len(self._block)
+        if not self._start <= self._position <= end - wanted:
+            onward = self._start <= self._position <= end
+            self._step = min(self._step * 4, _LARGEST_REQUEST) if onward else _SMALLEST_REQUEST
+            last = min(self._position + max(wanted, self._step), self._size) - 1
+            self._start, self._block, _ = self._fetch(f"{self._position}-{last}")
+        data = self._block[self._position - self._start :][:wanted]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_wheel(url: str, settings: IndexSettings) -> Iterator[zipfile.ZipFile]:
+    """By range requests where the server takes them, else through a temporary download."""
+    import httpx
+
+    address = urlsplit(url)
+    try:
+        with ExitStack() as stack:
+            file: IO[bytes] | _RangeFile
+            if address.scheme == "file":
+                file = stack.enter_context(open(unquote(address.path), "rb"))
+            elif settings.offline:
+                raise WorkError(f"{address.path.rpartition('/')[2]} cannot be read offline")
+            else:
+                url = settings.with_credentials(url)
+                session = stack.enter_context(client(settings, url))
+                try:
+                    file = _RangeFile(session, url)
+                except _NoRanges:
+                    file = stack.enter_context(tempfile.TemporaryFile())
+                    with session.stream("GET", url) as response:
+                        file.writelines(response.raise_for_status().iter_bytes())
+            yield stack.enter_context(zipfile.ZipFile(file))
+    except (httpx.HTTPError, httpx.InvalidURL, _NoRanges, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise WorkError(without_credentials(f"cannot read {address.path.rpartition('/')[2]}: {reason}")) from error
+
+
+def metadata_of(wheel: zipfile.ZipFile) -> str:
+    names = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+    if not names:
+        raise zipfile.BadZipFile("it has no METADATA")
+    with wheel.open(names[0]) as member:
+        return member.read(1 << 22).decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0]
