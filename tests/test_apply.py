@@ -115,6 +115,31 @@ def test_undo_refuses_to_overwrite_later_changes(broken, wheels):
     assert "torchvision" in run.stderr
 
 
+def test_a_forced_undo_removes_what_was_installed_in_its_way(broken, wheels):
+    before = broken.tree()
+    broken.envfix("apply", "--yes", "--no-verify")
+    broken.force("torchvision==0.25.0", links=wheels)
+    assert (broken.envfix("undo", "--force").status, broken.tree()) == (0, before)
+
+
+def test_undo_sees_an_edit_of_the_same_length_but_not_a_new_time_stamp(broken):
+    broken.envfix("apply", "--yes", "--no-verify")
+    path = broken.site / "torchvision/version.py"
+    text = path.read_text()
+    for content, status in ((text.replace("0.21", "0.99"), 3), (text, 0)):
+        path.unlink()
+        path.write_text(content)
+        assert broken.envfix("undo").status == status
+
+
+def test_undo_does_not_reach_past_an_apply_that_kept_no_backup(venv):
+    target = envfix.Target(python=venv.path)
+    envfix.apply(envfix.Request(requirements=["six"]), target, probes=False)
+    envfix.apply(envfix.Request(requirements=["filelock"]), target, probes=False, undoable=False)
+    with pytest.raises(envfix.WorkError, match="--no-undo"):
+        envfix.undo(venv.path)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "said"), [([], 2, "pass --yes"), (["--dry-run"], 0, "torchvision 0.20.1+cu124 -> 0.21.0")]
 )

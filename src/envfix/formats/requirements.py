@@ -1,7 +1,7 @@
 """Requirements as people write them: on the command line, in requirements.txt or in pyproject.toml."""
 
+import os
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from envfix.model.text import without_colour
 
 NESTING_LIMIT = 20
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
-_HARMLESS = {"--pre", "--prefer-binary", "--require-hashes", "--trusted-host", "--only-binary", "--no-binary"}
+_FLAGS = ("--pre", "--no-index", "--require-hashes", "--prefer-binary")
 
 
 @dataclass
@@ -27,6 +27,12 @@ class Requirements:
     index_url: str | None = None
     extra_index_urls: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
+    trusted_hosts: list[str] = field(default_factory=list)
+    only_binary: list[str] = field(default_factory=list)
+    no_binary: list[str] = field(default_factory=list)
+    flags: set[str] = field(default_factory=set)
+    hashes: dict[str, set[str]] = field(default_factory=dict)
+    """The SHA-256 digests that each package's file may have."""
 
     def read(self, path: PathLike, *, as_constraints: bool = False, depth: int = 0) -> None:
         if depth > NESTING_LIMIT:
@@ -43,12 +49,18 @@ class Requirements:
                 self._obey(line, Path(path).parent, where, as_constraints, depth)
             else:
                 target.append(parse(re.split(r"\s+--(?:hash|config-settings)\b", line)[0], where))
+                for kind, digest in re.findall(r"\s--hash[=\s]+(\w+):(\w+)", line):
+                    if kind != "sha256":
+                        raise InputError(f"{where}: envfix checks sha256 hashes only, not {kind}")
+                    self.hashes.setdefault(target[-1].name, set()).add(digest.lower())
 
     def _obey(self, line: str, folder: Path, where: str, as_constraints: bool, depth: int) -> None:
         match = re.fullmatch(r"(--[\w-]+|-\w)[\s=]*(.*)", line)
         option, value = (_SHORT.get(match[1], match[1]), match[2]) if match else (line, "")
         if value[:1] in ("'", '"') and value[-1] == value[0]:
-            value = shlex.split(value)[0]
+            value = value[1:-1]
+        if not value and option not in _FLAGS:
+            raise InputError(f"{where}: {option} lacks its value, or is no option that envfix knows")
         if option in ("--requirement", "--constraint"):
             self.read(folder / value, as_constraints=as_constraints or option == "--constraint", depth=depth + 1)
         elif option == "--index-url":
@@ -57,7 +69,13 @@ class Requirements:
             self.extra_index_urls.append(value)
         elif option == "--find-links":
             self.find_links.append(value if "://" in value else str(folder / value))
-        elif option not in _HARMLESS:
+        elif option == "--trusted-host":
+            self.trusted_hosts.append(value)
+        elif option in ("--only-binary", "--no-binary"):
+            (self.only_binary if option == "--only-binary" else self.no_binary).extend(value.split(","))
+        elif option in _FLAGS:
+            self.flags.add(option)
+        else:
             raise InputError(f"{where}: envfix does not take {option}", "remove the line, and install that yourself")
 
 
@@ -80,8 +98,13 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if whole := "".join(parts).strip():
-                yield number - len(parts) + 1, whole
+                yield number - len(parts) + 1, re.sub(r"\$\{([A-Z0-9_]+)\}", _expanded, whole)
             parts = []
+
+
+def _expanded(variable: re.Match[str]) -> str:
+    """pip's way of keeping a token out of the file."""
+    return os.environ.get(variable[1]) or variable[0]
 
 
 def _project_dependencies(path: PathLike) -> list[Requirement]:

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from envfix.formats.toml import read_toml
 from envfix.index.settings import IndexSettings
-from envfix.index.uv import run_uv, toml_string
+from envfix.index.uv import PROJECT, run_uv, toml_string
 from envfix.model.errors import InputError
 from envfix.model.packages import Package
 from envfix.model.plan import Artifact
@@ -37,6 +37,8 @@ class Query:
     """The only index for each of these roots."""
     installed: Sequence[Package] = ()
     """Preferred as they are, with exactly the requirements given here, and needing no download."""
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    """Versions to keep where they still fit, such as those of an earlier lock."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,17 @@ def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Res
         stand_ins.mkdir()
         for package in query.installed:
             _write_stand_in(stand_ins, package, _best_tag(env))
-        if query.installed:
-            lock.write_text(_preferences(query.installed), encoding="utf-8")
+        if preferred := {**query.preferred, **{package.name: package.release for package in query.installed}}:
+            lock.write_text(_preferences(preferred), encoding="utf-8")
         (folder / "pyproject.toml").write_text(_project(query), encoding="utf-8")
         arguments = ["pip", "compile", str(folder / "pyproject.toml"), "--format=pylock.toml", f"--output-file={lock}"]
         for option in ("constraints", "overrides", "excludes"):
             if lines := getattr(query, option):
                 (folder / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
                 arguments.append(f"--{option}={folder / f'{option}.txt'}")
+        arguments += ["--prerelease=allow"] * settings.prereleases
+        arguments += [f"--only-binary={name}" for name in settings.only_binary]
+        arguments += [f"--no-binary={name}" for name in settings.no_binary]
         run_uv([*arguments, *_target(env)], replace(settings, find_links=(str(stand_ins), *settings.find_links)))
         packages = read_toml(lock, "answer of uv").get("packages", ())
         return {package["name"]: _resolved(package, folder) for package in packages}
@@ -104,14 +109,14 @@ def _write_stand_in(folder: Path, package: Package, tag: str) -> None:
         wheel.writestr(f"{stem}.dist-info/RECORD", record)
 
 
-def _preferences(installed: Sequence[Package]) -> str:
-    entries = [f'[[packages]]\nname = "{package.name}"\nversion = "{package.release}"' for package in installed]
+def _preferences(versions: Mapping[str, Version | None]) -> str:
+    entries = [f'[[packages]]\nname = {toml_string(name)}\nversion = "{one}"' for name, one in versions.items()]
     return "\n".join(['lock-version = "1.0"\ncreated-by = "envfix"', *entries])
 
 
 def _project(query: Query) -> str:
     urls = list(dict.fromkeys(query.sources.values()))
-    lines = ["[project]", 'name = "your-request"', 'version = "0"']
+    lines = ["[project]", f'name = "{PROJECT}"', 'version = "0"']
     lines += [f"dependencies = [{', '.join(map(toml_string, query.roots))}]", "[tool.uv.sources]"]
     lines += [f'{toml_string(name)} = {{ index = "envfix-{urls.index(url)}" }}' for name, url in query.sources.items()]
     for number, url in enumerate(urls):

@@ -15,7 +15,7 @@ from envfix.model.errors import InputError
 from envfix.model.request import Indexes
 
 _UV_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
-_UV_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
+_UV_KEYS = {"index-url", "extra-index-url", "no-index"}
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,18 @@ class IndexSettings:
     certificate: str | None = None
     client_certificate: str | None = None
     trusted_hosts: tuple[str, ...] = ()
+    prereleases: bool = False
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
+    direct_urls: tuple[str, ...] = ()
+    """Of `name @ URL` requirements, for their credentials."""
 
     def with_credentials(self, url: str) -> str:
         """A plan holds no credentials; a file gets those of a configured index on the same server."""
         address = urlsplit(url)
         indexes = (self.index_url, self.torch_index, *self.extra_index_urls, *self.by_package.values())
         of_uv = [entry[entry.find("http") :] for name in _UV_VARIABLES for entry in os.environ.get(name, "").split()]
-        for index in map(urlsplit, filter(None, (*indexes, *self.find_links, *of_uv))):
+        for index in map(urlsplit, filter(None, (*indexes, *self.find_links, *self.direct_urls, *of_uv))):
             if index.username and (index.scheme, index.netloc.rpartition("@")[2]) == (address.scheme, address.netloc):
                 return address._replace(netloc=index.netloc).geturl()
         return url
@@ -59,6 +64,11 @@ def index_settings(
     torch_index = indexes.torch_index or environ.get("ENVFIX_TORCH_INDEX") or default_torch_index
     if torch_index.lower() != "none" and not torch_index.startswith(("http://", "https://", "file://")):
         raise InputError(f"the torch index must be a URL or `none`, not {torch_index!r}")
+    for url in filter(None, (index_url, torch_index, *indexes.by_package.values(), *files.extra_index_urls)):
+        try:
+            urlsplit(url).port  # noqa: B018  (reading it validates it)
+        except ValueError as error:
+            raise InputError(f"the index address {url} is not a URL: {error}") from error
     return IndexSettings(
         index_url=index_url or from_pip.get("index-url"),
         extra_index_urls=(*files.extra_index_urls, *from_pip.get("extra-index-url", "").split()),
@@ -67,13 +77,17 @@ def index_settings(
             link if "://" in link else os.path.abspath(link)
             for link in (*indexes.find_links, *files.find_links, *pip_links)
         ),
-        no_index=from_pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        no_index="--no-index" in files.flags or from_pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         offline=indexes.offline,
         torch_index=None if torch_index.lower() == "none" else torch_index.rstrip("/"),
         constraint_files=tuple(pip.get("constraint", "").split()),
         certificate=environ.get("SSL_CERT_FILE") or pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
         client_certificate=environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
-        trusted_hosts=tuple(pip.get("trusted-host", "").split()),
+        trusted_hosts=(*files.trusted_hosts, *pip.get("trusted-host", "").split()),
+        prereleases="--pre" in files.flags,
+        only_binary=tuple(files.only_binary),
+        no_binary=tuple(files.no_binary),
+        direct_urls=tuple(one.url for one in files.required if one.url),
     )
 
 
@@ -83,10 +97,13 @@ def _uv_has_index(environ: Mapping[str, str]) -> bool:
     for path in _uv_config_files(environ):
         if os.path.isfile(path):
             table = read_toml(path, "uv configuration")
-            table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
-            general = [index for index in table.get("index", ()) if not index.get("explicit")]
-            if general or (_UV_KEYS - {"index"}) & (table.keys() | table.get("pip", {}).keys()):
-                return True
+            try:
+                table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
+                general = [index for index in table.get("index", ()) if not index.get("explicit")]
+                if general or _UV_KEYS & (table.keys() | table.get("pip", {}).keys()):
+                    return True
+            except (AttributeError, TypeError) as error:
+                raise InputError(f"uv's settings in {path} are not in the form that uv reads") from error
     return False
 
 

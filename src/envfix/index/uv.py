@@ -15,6 +15,7 @@ from envfix.model.interpreter import Interpreter
 from envfix.model.plan import Artifact, PackageChange
 from envfix.model.text import without_credentials
 
+PROJECT = "envfix-request"
 # Settings of uv that would overrule envfix's choice of build, or redirect an install.
 _OVERRULING = ("UV_TORCH_BACKEND", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_NO_VERIFY_HASHES")
 
@@ -63,8 +64,11 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
     if done.returncode == 0:
         return done.stdout
     said = _explanation(done.stderr)
+    if refusal := re.search(r"An index URL \((\S+)\) [^.]*?(40[13] \w+)", said):
+        raise WorkError(f"the index {refusal[1]} answers {refusal[2]}", "check its credentials")
     if "No solution found" in done.stderr:
-        raise NoSolutionError(re.sub(r"^No solution found when resolving dependencies:?\s*", "", said))
+        said = re.sub(r"^No solution found when resolving dependencies:?\s*", "", said)
+        raise NoSolutionError(said.replace(f"{PROJECT} depends on", "the plan needs").replace(PROJECT, "the plan"))
     raise WorkError(f"uv failed: {said}")
 
 

@@ -5,8 +5,10 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+from envfix.install.drift import SUPERSEDED, digest_of
 from envfix.install.journal import is_finished, journals, numbered_folders, state_folder
 from envfix.install.lock import is_writable, read_only
 from envfix.install.programs import swap
@@ -31,7 +33,8 @@ class Transaction:
         number = int(os.path.basename(earlier[-1])) + 1 if earlier else 1
         self.folder = os.path.join(state_folder(python), str(number))
         self.stage = os.path.join(self.folder, "new")
-        self._written = 0
+        self._earlier = earlier
+        self._digests: dict[str, str] = {}
         os.makedirs(self.folder)
 
     def __enter__(self) -> "Transaction":
@@ -45,13 +48,13 @@ class Transaction:
 
     def stage_file(self, live: str, content: bytes) -> str:
         """Stage a file that no wheel brings, with the mode of the one that it replaces."""
-        self._written += 1
-        staged = os.path.join(self.stage, f"file-{self._written}")
+        staged = os.path.join(self.stage, f"file-{len(self._digests)}")
         os.makedirs(self.stage, exist_ok=True)
         with open(staged, "wb") as file:
             file.write(content)
         if os.path.isfile(live):
             shutil.copymode(live, staged)
+        self._digests[self._relative(live)] = digest_of(staged)
         return staged
 
     def swap(self, plan: Plan, incoming: Mapping[str, str], departing: Collection[str]) -> None:
@@ -69,6 +72,7 @@ class Transaction:
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "plan": encode(plan),
             "files": [self._entry(path, path in old, incoming.get(path)) for path in sorted({*old, *incoming})],
+            "digests": self._digests,
             "created": sorted(self._relative(folder) for folder in needed if not os.path.isdir(folder)),
             "emptied": {self._relative(folder): os.stat(folder).st_mode for folder in touched - needed},
         }
@@ -78,10 +82,11 @@ class Transaction:
 
     def keep(self, *, undoable: bool = True) -> None:
         if not undoable:
+            for folder in self._earlier[-1:]:
+                Path(folder, SUPERSEDED).touch()
             swap.forget(self.folder)
             return
-        with open(os.path.join(self.folder, swap.KEPT), "wb"):
-            pass
+        Path(self.folder, swap.KEPT).touch()
         swap.sync(self.folder)
 
     def _relative(self, path: str) -> str:
@@ -95,8 +100,9 @@ class Transaction:
 
     def _entry(self, path: str, had: bool, staged: str | None) -> list[Any]:
         if staged is None:
-            return [self._relative(path), had, None, None]
-        return [self._relative(path), had, staged[len(self.folder) + 1 :], os.lstat(staged).st_size]
+            return [self._relative(path), had, None, None, None]
+        status = os.lstat(staged)
+        return [self._relative(path), had, staged[len(self.folder) + 1 :], status.st_size, status.st_mtime_ns]
 
     def _folders_of(self, paths: Collection[str]) -> set[str]:
         """The folders above these paths, short of those that make up the environment itself."""

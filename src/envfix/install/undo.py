@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from envfix.install.drift import changed_since, installed_since, uninstall
 from envfix.install.journal import is_finished, journals, numbered_folders
 from envfix.install.programs import swap
 from envfix.model.codec import SCHEMA, decode
@@ -22,11 +23,17 @@ def undo_last(python: Interpreter, *, force: bool = False) -> Undoable | None:
         # An apply killed while staging changed nothing, and undoing that must not take back the one before it.
         return None
     journal, described = _read(folders[-1])
-    if not described.interrupted and not force and (changed := _changed_since(folders[-1], journal)):
+    newcomers = installed_since(python, journal, described.packages)
+    changed = [os.path.basename(path).removesuffix(".dist-info") for path in newcomers]
+    if not described.interrupted:
+        changed = changed or changed_since(folders[-1], journal)
+    if changed and not force:
         raise WorkError(
             f"the environment has changed since that apply: {listed(changed)}; nothing was undone",
             "`envfix undo --force` restores the old files over those changes",
         )
+    for dist_info in newcomers:
+        uninstall(dist_info, python)
     swap.restore(folders[-1])
     return described
 
@@ -47,17 +54,3 @@ def _read(folder: str) -> tuple[Any, Undoable]:
 def _backups(folder: str) -> list[os.DirEntry[str]]:
     old = os.path.join(folder, "old")
     return list(os.scandir(old)) if os.path.isdir(old) else []
-
-
-def _changed_since(folder: str, journal: Any) -> list[str]:
-    """The packages, or else the files, that are no longer as the apply left them."""
-    root = swap.environment_of(folder)
-    changed = []
-    for path, _, staged, size in journal["files"]:
-        live = os.path.join(root, path)
-        now = os.lstat(live).st_size if os.path.islink(live) or os.path.isfile(live) else None
-        # Sizes, because copying an environment changes every time stamp.
-        if now != size and (staged or not path.endswith(".pyc")):
-            changed.append(path)
-    packages = [part for path in changed for part in path.split("/") if part.endswith(".dist-info")]
-    return sorted({part.removesuffix(".dist-info") for part in packages}) or changed

@@ -15,6 +15,7 @@ from envfix.model.arch import Arch
 from envfix.model.versions import parse_version, variant_of
 
 Origin = Literal["index", "conda", "editable", "local", "vendor"]
+_EXTRA = re.compile(r";.*\bextra\s*==")
 _NAME = re.compile(r"[\w.-]*")
 
 
@@ -53,7 +54,7 @@ class Package:
     ) -> Iterator[Requirement]:
         """The requirements that apply under `markers`, or only those `on` one package. Names are normalised."""
         for line in self.requires or ():
-            if (on is not None and requirement_name(line) != on) or (not extras and "extra ==" in line):
+            if (on is not None and requirement_name(line) != on) or (not extras and is_optional(line)):
                 continue
             requirement = parse_requirement(line)
             if requirement is not None and applies(requirement, markers, extras):
@@ -78,6 +79,11 @@ class Torch:
     @property
     def variant(self) -> str | None:
         return variant_of(self.cuda) if self.cuda else self.backend
+
+
+def is_optional(line: str) -> bool:
+    """Whether a requirement belongs to an extra, without the cost of parsing its marker."""
+    return _EXTRA.search(line) is not None
 
 
 def requirement_name(line: str) -> str:

@@ -3,7 +3,7 @@
 A copy lies beside each journal as recover.py. If envfix itself cannot run, `python3 recover.py` restores the state
 before that change. It needs no network, and is safe to run again after an interruption.
 
-In journal.json, paths are relative to the environment. Entry N of "files" is [path, had a file, staged file, its size];
+In journal.json, paths are relative to the environment. Entry N of "files" is [path, had a file, staged file, ...];
 the file that it had is kept as old/N. That backup exists only while it is whole and its place is free for it, so
 the files on disk alone tell how far a swap or a restore has come.
 """

@@ -39,7 +39,10 @@ def main(backend: str, rank: int, ranks: int, meeting: str, device: int | None =
         raise Skip(f"this torch was built without {backend}")
     if device is not None:
         torch.cuda.set_device(device)
-    dist.init_process_group(backend, store=dist.FileStore(meeting, ranks), rank=rank, world_size=ranks)
+    store = dist.FileStore(meeting, ranks)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
     done = exercise(backend, "cpu" if device is None else "cuda")
-    dist.destroy_process_group()
+    # Ranks part through the store: destroying a Gloo group can deadlock on the GIL, and leaving early fails the peers.
+    store.set(f"done-{rank}", "")
+    store.wait([f"done-{peer}" for peer in range(ranks)])
     return {"detail": done}

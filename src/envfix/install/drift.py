@@ -1,0 +1,85 @@
+"""What has changed in an environment since an apply, and would be lost by undoing it."""
+
+import base64
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from envfix.formats.distinfo import RecordError, read_record
+from envfix.install.programs import swap
+from envfix.model.interpreter import Interpreter
+from envfix.model.packages import requirement_name
+from envfix.model.plan import PackageChange
+
+SUPERSEDED = "superseded"
+"""Marks a journal after which an apply ran that kept none."""
+
+
+def digest_of(path: str) -> str:
+    """In RECORD's spelling."""
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return "sha256=" + base64.urlsafe_b64encode(hasher.digest()).rstrip(b"=").decode()
+
+
+def _recorded(dist_info: str) -> dict[str, str]:
+    try:
+        return {os.path.normpath(f"{dist_info}/../{entry.path}"): entry.digest for entry in read_record(dist_info)}
+    except (OSError, RecordError):
+        return {}
+
+
+def _dist_infos(python: Interpreter) -> list[str]:
+    sites = [site for site in python.site_folders if os.path.isdir(site)]
+    return [f"{site}/{name}" for site in sites for name in sorted(os.listdir(site)) if name.endswith(".dist-info")]
+
+
+def installed_since(python: Interpreter, journal: Any, changes: Sequence[PackageChange]) -> list[str]:
+    """The dist-infos of the apply's packages that it neither found nor left."""
+    names = {change.name for change in changes}
+    known = {part for path, *_ in journal["files"] for part in path.split("/") if part.endswith(".dist-info")}
+    others = (path for path in _dist_infos(python) if os.path.basename(path) not in known)
+    return [path for path in others if requirement_name(os.path.basename(path).partition("-")[0]) in names]
+
+
+def changed_since(folder: str, journal: Any) -> list[str]:
+    """The files that are no longer as the apply left them. Copying changes every time stamp, so content decides."""
+    if os.path.exists(os.path.join(folder, SUPERSEDED)):
+        return ["a later apply ran with --no-undo"]
+    root = swap.environment_of(folder)
+    digests = {os.path.join(root, path): digest for path, digest in journal["digests"].items()}
+    for path, _, staged, *_ in journal["files"]:
+        if staged and path.endswith(".dist-info/RECORD"):
+            digests |= _recorded(os.path.dirname(os.path.join(root, path)))
+    changed = []
+    for path, _, staged, size, modified in journal["files"]:
+        live = os.path.normpath(os.path.join(root, path))
+        status = os.lstat(live) if os.path.islink(live) or os.path.isfile(live) else None
+        if status is None or not staged:
+            differs = bool(staged) or (status is not None and not path.endswith(".pyc"))
+        elif status.st_size == size and status.st_mtime_ns != modified and digests.get(live, "").startswith("sha256="):
+            differs = digest_of(live) != digests[live]
+        else:
+            differs = status.st_size != size
+        if differs:
+            changed.append(path)
+    return changed
+
+
+def uninstall(dist_info: str, python: Interpreter) -> None:
+    """Delete a package that stands where the old files have to go. Its RECORD goes last, so this can be repeated."""
+    shared = {path for other in _dist_infos(python) if other != dist_info for path in _recorded(other)}
+    inside = tuple(f"{folder}/" for folder in python.scheme.values())
+    own = [path for path in _recorded(dist_info) if path not in shared and path.startswith(inside)]
+    for path in sorted(own, key=lambda path: path.startswith(dist_info)):
+        for file in (*swap.bytecode_of(path), path):
+            swap.discard(file)
+        for folder in (os.path.join(os.path.dirname(path), "__pycache__"), os.path.dirname(path)):
+            while folder not in python.scheme.values() and os.path.isdir(folder) and not os.listdir(folder):
+                os.rmdir(folder)
+                folder = os.path.dirname(folder)
+    shutil.rmtree(dist_info, ignore_errors=True)
