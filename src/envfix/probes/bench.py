@@ -174,6 +174,6 @@ def probe(
 ) -> Callable[[Callable[[Bench], Outcome]], Probe]:
     """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`.
 
-    `alone` runs it after the others, with the GPUs to itself. `quick=False` leaves it out of `--quick`, as `torch` does.
+    `alone` runs it after the others, with the GPUs to itself. `quick=False` leaves it out of `--quick`.
     """
     return lambda run: Probe(name, run, gpu, torch, on_request, alone, quick and not torch)
