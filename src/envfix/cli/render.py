@@ -94,7 +94,10 @@ def _coverage(changes: Sequence[VariableChange]) -> Iterator[str]:
     if local := [one.name for one in changes if one.scope == "host"]:
         yield f"stored for this host only: {listed(local)}"
     if shared := [one.name for one in changes if one.scope == "job"]:
-        yield f"all ranks must agree on {listed(shared)}: where nodes have their own copy, apply this plan on each"
+        yield (
+            f"all ranks must agree on {listed(shared)}. A fix that rests on this host's hardware holds only for jobs "
+            "on this host alone. Any other holds on every node that shares this environment: apply it to each copy"
+        )
 
 
 def show_plan(screen: Screen, plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,18 @@ _MODULE = "_envfix_variables"
 _PTH = "00-envfix-variables.pth"
 
 
-def variable_files(changes: Sequence[VariableChange], python: Interpreter) -> dict[str, bytes]:
-    """The content of each file that has to be written, by its live path. Earlier rules are kept."""
+def variable_files(
+    changes: Sequence[VariableChange], python: Interpreter, single_node: Collection[str] = ()
+) -> dict[str, bytes]:
+    """The content of each file that has to be written, by its live path. Earlier rules are kept.
+
+    `single_node` names the variables to change only in a job that runs on this host alone.
+    """
     if not changes:
         return {}
     site = python.scheme["purelib"]
     data = os.path.join(site, f"{_MODULE}.json")
-    new = [_rule(change) for change in changes]
+    new = [_rule(change, single_node=change.name in single_node) for change in changes]
     rules = [rule for rule in _stored(data) if rule not in new] + new
     return {
         os.path.join(site, _PTH): f"import {_MODULE}; {_MODULE}.main()\n".encode(),
@@ -33,7 +38,7 @@ def variable_files(changes: Sequence[VariableChange], python: Interpreter) -> di
     }
 
 
-def _rule(change: VariableChange) -> dict[str, Any]:
+def _rule(change: VariableChange, *, single_node: bool) -> dict[str, Any]:
     bare_name = change.node_file is None or re.fullmatch(r"\w[\w.-]*", change.new or "")
     if not re.fullmatch(r"[A-Za-z_]\w*", change.name, re.ASCII) or "\0" in (change.new or "") or not bare_name:
         raise InputError(f"the plan's change to {change.name!r} is malformed", "plan again; nothing was changed")
@@ -43,7 +48,8 @@ def _rule(change: VariableChange) -> dict[str, Any]:
         "name": change.name,
         "from": change.old,
         "to": change.new,
-        "host": os.uname().nodename if change.scope == "host" else None,
+        "host": os.uname().nodename if change.scope == "host" or single_node else None,
+        "single_node": single_node,
         "preload": list(change.preload),
         "node_file": change.node_file,
         "reason": change.reason,

@@ -21,6 +21,7 @@ from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
 from envfix.problems.runtime import APPLY_INTERRUPTED
 from envfix.resolve.advice import merged_report
 from envfix.resolve.planner import Planner
+from envfix.resolve.scope import resting_on_this_host
 from envfix.resolve.verdict import reason_to_roll_back, require_match
 from envfix.workflows.plan import read_request
 from envfix.workflows.target import gather
@@ -66,7 +67,8 @@ def apply(
         departing = departing_files(plan, fleet[0].packages or (), python)
         progress("downloading and staging")
         incoming = stage_packages(plan.packages, python, transaction.stage, settings)
-        for path, content in variable_files(plan.env, python).items():
+        single_node = resting_on_this_host(plan.env, fleet, matrix)
+        for path, content in variable_files(plan.env, python, single_node).items():
             incoming[path] = transaction.stage_file(path, content)
         before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
         progress("swapping files")

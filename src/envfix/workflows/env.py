@@ -44,7 +44,6 @@ def env(
         ignore=ignored(ignore),
         confirm=(lambda _finding: True) if yes else confirm,
         obstacle=lambda change: obstacle(change, form),
-        whole_job=form != "shell",  # a file serves all nodes, whereas each node may evaluate its own text
     ).settle()
     text, withheld = variable_lines(fixing.changes, form), fixing.withheld
     limited = [one for one in fixing.report.of("error", "warning") if one.fix and one.fix.raise_limits]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from envfix.checks.facts import needs
 from envfix.launch.variables import changed, combine, in_sequence
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
@@ -11,6 +10,7 @@ from envfix.model.findings import Finding, Report, VariableChange
 from envfix.model.job import Withheld
 from envfix.model.snapshot import Fleet
 from envfix.resolve.advice import diagnose
+from envfix.resolve.scope import within_scope
 
 Look = Callable[[Mapping[str, str]], Fleet]
 """Collects afresh, under these variables."""
@@ -26,7 +26,7 @@ def _changes(finding: Finding) -> tuple[VariableChange, ...]:
 
 
 class Fixing:
-    """`obstacle` gives the caller's reason not to make a change. `whole_job` says that the result reaches all ranks."""
+    """`obstacle` gives the caller's reason not to make a change."""
 
     def __init__(
         self,
@@ -37,10 +37,9 @@ class Fixing:
         ignore: Collection[str],
         confirm: Confirm | None,
         obstacle: Callable[[VariableChange], str | None],
-        whole_job: bool,
     ) -> None:
         self._look, self._environ, self._matrix, self._ignore = look, environ, matrix, ignore
-        self._confirm, self._obstacle, self._whole_job = confirm, obstacle, whole_job
+        self._confirm, self._obstacle = confirm, obstacle
         self._reasons: dict[tuple[str, str], str] = {}
         self.changes: tuple[VariableChange, ...] = ()
         self.fleet = look(environ)
@@ -71,29 +70,17 @@ class Fixing:
         return self
 
     def _judge(self, fleet: Fleet) -> Report:
-        return diagnose(fleet, self._matrix, ignore=self._ignore)
+        report = diagnose(fleet, self._matrix, ignore=self._ignore)
+        return replace(report, findings=tuple(within_scope(one, fleet, self._matrix) for one in report.findings))
 
     def _objection(self, finding: Finding, agreed: set[tuple[str, str]]) -> str | None:
-        changes = _changes(finding)
-        if reason := next(filter(None, map(self._obstacle, changes)), None):
+        if reason := next(filter(None, map(self._obstacle, _changes(finding))), None):
             return reason
-        if self._would_be_alone(finding):
-            return "it must be the same on all ranks, and the other nodes may not need it: change it for the whole job"
         if finding.fix and finding.fix.kind == "confirm" and finding.key not in agreed:
             if not (self._confirm and self._confirm(finding)):
                 return "it changes a choice of yours: pass --yes to allow that"
             agreed.add(finding.key)
         return None
-
-    def _would_be_alone(self, finding: Finding) -> bool:
-        """A fix that follows from the packages and the variables alone is one that every node arrives at."""
-        env, changes = self.fleet[0], _changes(finding)
-        shared = {(one.name, one.new) for one in changes if one.scope == "job"}
-        if self._whole_job or not shared or not needs(env, "multi-node") or any(one.node_file for one in changes):
-            return False
-        anywhere = replace(env, origin="described", gpus=None, driver=None, network=None)
-        derived = {(one.name, one.new) for other in self._judge((anywhere,)).findings for one in _changes(other)}
-        return not shared <= derived
 
     def _try(self, findings: Sequence[Finding]) -> str | None:
         """Keep the fixes, or say why not."""

@@ -37,9 +37,7 @@ def preflight(
             )
         return None
 
-    fixing = Fixing(
-        look, environ, matrix, ignore=ignore, confirm=confirm, obstacle=obstacle, whole_job=command.elsewhere
-    ).settle()
+    fixing = Fixing(look, environ, matrix, ignore=ignore, confirm=confirm, obstacle=obstacle).settle()
     env, left = fixing.fleet[0], fixing.report.of("error", "warning")
     blocking = tuple(one for one in left if stops_job(one, command.job))
     unknown = [one.reason for one in fixing.report.unknown if one.id == PARALLEL_SIZES_MISMATCH.id]

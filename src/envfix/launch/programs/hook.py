@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # The loader and the interpreter have read these before any hook runs.
 _READ_AT_START = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONNOUSERSITE")
+_NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "GROUP_WORLD_SIZE", "PET_NNODES", "CROSS_SIZE")
+_NODE_OPTIONS = ("--nnodes", "--num-nodes", "--num-machines")
 
 
 def local_folder() -> str:
@@ -69,6 +71,19 @@ def _read_rules() -> "Any":
         return json.loads(text)["rules"]
 
 
+def _command_line() -> "list[str]":
+    with open("/proc/self/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")[:-1]
+
+
+def _one_of_several_nodes(environ: "dict[str, str]") -> bool:
+    """A launcher's own process shows that only in its arguments, and its ranks inherit its variables."""
+    words = [part for word in _command_line() for part in word.split("=", 1)]
+    counts = [environ.get(name, "1") for name in _NODE_COUNTS]
+    counts += [value for option, value in zip(words, words[1:]) if option.replace("_", "-") in _NODE_OPTIONS]
+    return any(count not in ("1", "1:1") for count in counts)
+
+
 def _follow(rules: "Any", environ: "dict[str, str]") -> "tuple[dict[str, str], list[str]]":
     """The variables afterwards, and the libraries that should then win."""
     environ, libraries = dict(environ), []
@@ -78,6 +93,8 @@ def _follow(rules: "Any", environ: "dict[str, str]") -> "tuple[dict[str, str], l
         if rule["node_file"] is not None and value and "/envfix-" in value and value.endswith("/" + new):
             value = rule["from"]  # a launcher passed on the path of its own node's file
         if value != rule["from"] or rule["host"] not in (None, os.uname().nodename):
+            continue
+        if rule["single_node"] and _one_of_several_nodes(environ):
             continue
         if new is None:
             environ.pop(name, None)
@@ -91,8 +108,7 @@ def _start_again() -> None:
     """Nothing of the program has run yet. Returns where Python is embedded in another, which cannot be restarted."""
     try:
         if os.path.samefile("/proc/self/exe", sys.executable):
-            with open("/proc/self/cmdline", "rb") as file:
-                os.execv(sys.executable, file.read().split(b"\0")[:-1])
+            os.execv(sys.executable, _command_line())
     except (OSError, ValueError):
         return
 
