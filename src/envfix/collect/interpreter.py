@@ -28,14 +28,14 @@ def find_python(given: PathLike | None, environ: Mapping[str, str]) -> tuple[str
         return _executable(environ["CONDA_PREFIX"], "CONDA_PREFIX"), "CONDA_PREFIX"
     if os.path.isfile(".venv/pyvenv.cfg"):
         return _executable(".venv", "./.venv"), "./.venv"
-    folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if not _is_own_tool(folder)]
+    folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if not is_own_tool(folder)]
     for name in ("python3", "python"):
         if found := shutil.which(name, path=os.pathsep.join(folders)):
             return os.path.abspath(found), "PATH"
     raise InputError("no environment is active, and PATH has no python3", _HINT)
 
 
-def _is_own_tool(folder: str) -> bool:
+def is_own_tool(folder: str) -> bool:
     """uvx and pipx put the environment that they made for envfix first on PATH."""
     made_for_envfix = "/archive-v" in sys.prefix or any(
         os.path.exists(os.path.join(sys.prefix, marker)) for marker in ("uv-receipt.toml", "pipx_metadata.json")

@@ -16,6 +16,7 @@ from envfix.collect.network import read_network
 from envfix.collect.packages import read_packages
 from envfix.collect.reading import Reading
 from envfix.collect.settings import read_settings
+from envfix.collect.shadows import read_shadows
 from envfix.collect.sysfs import SystemFiles
 from envfix.collect.toolchain import read_toolchain
 from envfix.collect.torch import read_torch, with_variants
@@ -24,6 +25,7 @@ from envfix.install.journal import unfinished_journal
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import companion_names
 from envfix.model.errors import InputError
+from envfix.model.files import FileAudit
 from envfix.model.request import PathLike
 from envfix.model.snapshot import Snapshot
 
@@ -70,7 +72,7 @@ def _in_depth(reading: Reading, depth: Depth) -> Snapshot:
     return replace(
         reading.env,
         unfinished_journal=unfinished_journal(reading.python),
-        files=read_files(reading) if depth == "full" else None,
+        files=read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading))),
         settings=read_settings(reading),
         toolchain=read_toolchain(reading),
         network=read_network(reading) if reading.on_target else None,

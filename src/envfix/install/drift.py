@@ -78,7 +78,8 @@ def uninstall(dist_info: str, python: Interpreter) -> None:
     for path in sorted(own, key=lambda path: path.startswith(dist_info)):
         for file in (*swap.bytecode_of(path), path):
             swap.discard(file)
-        for folder in (os.path.join(os.path.dirname(path), "__pycache__"), os.path.dirname(path)):
+        for start in (os.path.join(os.path.dirname(path), "__pycache__"), os.path.dirname(path)):
+            folder = start
             while folder not in python.scheme.values() and os.path.isdir(folder) and not os.listdir(folder):
                 os.rmdir(folder)
                 folder = os.path.dirname(folder)
