@@ -16,6 +16,7 @@ from envfix.model.findings import Intent
 from envfix.model.job import Job
 from envfix.model.libraries import NCCL, Library
 from envfix.model.network import Network, RdmaDevice
+from envfix.model.toolchain import CudaToolkit, Toolchain
 from kit.comms import deepep, installed, library, nvshmem
 from kit.scenarios import findings, package, scenario
 
@@ -102,6 +103,22 @@ def test_deepep_2_overrides_the_nccl_that_torch_pins(matrix, torch, name):
     (finding,) = examine(predicted, matrix, build_only=True).of("error")
 
     assert finding.fix.packages == (Intent("override", name, ">=2.30.4"),)
+
+
+@pytest.mark.parametrize(
+    ("release", "toolkit", "fails"),
+    [
+        ("2.1.0", None, True),
+        ("2.1.0", CudaToolkit("/usr/local/cuda", has_nvcc=False), True),
+        ("2.1.0", CudaToolkit("/usr/local/cuda", version=Version("12.2")), True),
+        ("2.1.0", CudaToolkit("/usr/local/cuda", version=Version("13.0")), False),
+        ("1.2.1", None, False),
+    ],
+)
+def test_deepep_2_needs_a_toolkit_where_it_runs(release, toolkit, fails):
+    env = replace(node("deepep", release=release), toolchain=Toolchain(toolkit))
+    assert verdicts(env) == ["error deepep-toolkit"] * fails
+    assert verdicts(replace(env, origin="described")) == []
 
 
 def test_a_new_wheel_is_not_offered_against_a_preloaded_nccl():

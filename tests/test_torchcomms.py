@@ -10,6 +10,7 @@ from envfix.model.comms import Comms, Ncclx, TopologyFile
 from envfix.model.job import Job
 from kit.comms import FALLBACK, NO_HOST_NAME, torchcomms
 from kit.scenarios import findings, package, scenario
+from kit.venvs import envfix
 
 ON = {"NCCL_CTRAN_ENABLE": "1"}
 NAMED = ON | {"NCCL_TOPO_FILE_PATH": "/shared/topology"}
@@ -20,7 +21,8 @@ def node(variables, *features, name="", network="", fallback=False, version="0.2
     file = TopologyFile(variables.get("NCCL_TOPO_FILE_PATH", "/etc/fbwhoami"), name, network)
     env = scenario("2.11.0+cu130", "H100", "580.65.06", package(f"torchcomms {version}", "torch==2.11.0"))
     comms = Comms(ncclx=Ncclx("_comms_ncclx.so", fallback, file))
-    return replace(env, host=replace(env.host, name="node2"), variables=variables, job=Job(features), comms=comms)
+    host = replace(env.host, name="node2")
+    return replace(env, origin="live", host=host, variables=variables, job=Job(features), comms=comms)
 
 
 def about(env, *severities):
@@ -133,3 +135,35 @@ def test_the_fallback_and_the_topology_are_read_from_files(venv, tmp_path, matri
     ncclx = collect(venv.path, matrix, environ={"NCCL_TOPO_FILE_PATH": str(tmp_path / "topology")}).comms.ncclx
 
     assert (ncclx.hostname_fallback, ncclx.topology.device_name) == (fallback, platform.node())
+
+
+# What CTRAN does at its start.
+JOB = "import os; e = os.environ; print(e['NCCL_CTRAN_ENABLE'], open(e['NCCL_TOPO_FILE_PATH']).read(), end='')"
+
+
+@pytest.fixture
+def windows(venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVFIX_LOCAL_DIR", str(tmp_path / "local"))
+    return torchcomms(venv, tmp_path / "wheels")
+
+
+def test_run_starts_the_job_with_ctran_and_this_nodes_name(windows):
+    run = envfix("run", "--for", "rma", "--", windows.python, "-c", JOB, env={"SLURM_JOB_NUM_NODES": "2"})
+    assert (run.status, run.stdout) == (0, f"1 DEVICE_NAME={platform.node()}\n"), run.stderr
+
+
+def test_apply_stores_a_rule_and_no_nodes_name_in_the_shared_environment(windows):
+    assert windows.envfix("doctor", "--for", "rma", "--json").ids() == ["ncclx-ctran-off"]
+    applied = windows.envfix("apply", "--for", "rma", "--yes", "--offline")
+
+    assert applied.status == 0, applied.stderr
+    assert windows.run(JOB).stdout == f"1 DEVICE_NAME={platform.node()}\n"
+    assert not any(f'"{platform.node()}"' in path.read_text() for path in windows.site.glob("*.json"))
+    assert windows.envfix("doctor", "--for", "rma", "--json").ids() == []
+
+
+def test_one_file_for_all_nodes_is_seen_from_a_login_node(windows, tmp_path):
+    (tmp_path / "topology").write_text(f"DEVICE_NAME=not-{platform.node()}\n")
+    variables = ON | {"NCCL_TOPO_FILE_PATH": str(tmp_path / "topology")}
+    run = windows.envfix("doctor", "--for", "multi-node", "--gpu", "H100", "--driver", "580", "--json", env=variables)
+    assert run.ids() == ["ncclx-topology"]

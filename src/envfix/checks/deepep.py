@@ -1,6 +1,6 @@
 """Does DeepEP have what its release needs? Its metadata says nothing of that."""
 
-from envfix.checks.engine import Findings, check, known
+from envfix.checks.engine import Findings, Undecided, check, known
 from envfix.checks.facts import cuda_torch, gpu_kinds, nccl_version, needs, torch_of
 from envfix.matrix.comms import DeepEpReleases, row_for
 from envfix.matrix.store import Matrix
@@ -14,6 +14,7 @@ from envfix.problems.comms import (
     DEEPEP_NCCL,
     DEEPEP_NEEDS,
     DEEPEP_OTHER_NCCL,
+    DEEPEP_TOOLKIT,
     DEEPEP_WITHOUT_NVSHMEM,
 )
 
@@ -34,7 +35,7 @@ def _harm(env: Snapshot) -> Severity:
 def deepep_supports_stack(env: Snapshot, matrix: Matrix) -> Findings:
     if not needs(env, "deepep"):
         return
-    package, row = known(_release(env, matrix), "a release of DeepEP in this environment")
+    package, row = known(_release(env, matrix), "which of the matrix's releases of DeepEP the job uses")
     torch = torch_of(env)
     if torch and not row.torch.contains(series(torch.version)):
         yield DEEPEP_NEEDS.found(
@@ -116,3 +117,25 @@ def deepep_can_cross_nodes(env: Snapshot, matrix: Matrix) -> Findings:
             Evidence("NVSHMEM is disabled during compilation", built.path),
             severity=_harm(env),
         )
+
+
+@check(DEEPEP_TOOLKIT)
+def deepep_can_compile(env: Snapshot, matrix: Matrix) -> Findings:
+    release = _release(env, matrix)
+    if release is None or (wanted := release[1].nvcc) is None:
+        return
+    if env.origin != "live":
+        raise Undecided("the CUDA toolkit on the job's nodes is not known")
+    toolkit = known(env.toolchain, "the CUDA toolkit").toolkit
+    if toolkit is None:
+        found = Evidence("no CUDA_HOME, no nvcc on PATH and no /usr/local/cuda")
+    elif env.variable("EP_JIT_NVCC_COMPILER"):
+        return
+    elif not toolkit.has_nvcc:
+        found = Evidence("no nvcc", toolkit.nvcc)
+    elif known(toolkit.version, "nvcc's version") not in wanted:
+        found = Evidence(f"nvcc {toolkit.version}", toolkit.nvcc)
+    else:
+        return
+    needed = Evidence(f"nvcc{wanted}", label="needed")
+    yield DEEPEP_TOOLKIT.found(f"{release[0]} cannot compile its kernels", found, needed, severity=_harm(env))

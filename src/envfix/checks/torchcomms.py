@@ -10,7 +10,7 @@ from envfix.matrix.comms import TorchcommsReleases, row_for
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import WheelIndex
 from envfix.model.comms import DEFAULT_TOPOLOGY_FILE, TopologyFile, switched_on
-from envfix.model.findings import Evidence, Fix, Severity, VariableChange
+from envfix.model.findings import Evidence, Finding, Fix, Severity, VariableChange
 from envfix.model.packages import Package, Torch, exact_pin
 from envfix.model.snapshot import Snapshot
 from envfix.model.versions import cuda_of, series
@@ -92,40 +92,39 @@ def ctran_can_start(env: Snapshot, matrix: Matrix) -> Findings:
     if env.comms and env.comms.ncclx is None:
         return
     known(env.variables, "the list of variables")
-    if switched_on(env.variable(_ENABLE)):
-        if fault := _topology_fault(env, matrix, package):
-            severity, title, evidence = fault
-            fix = _set(f"give each node its own topology file through {_PATH}", _node_file(env))
-            yield CTRAN_TOPOLOGY.found(title, evidence, fix=fix, severity=severity)
-        return
-
     old = env.variable(_ENABLE)
-    # Not "job": each node reaches the same verdict alone, and a stored value must hold on all of them.
+    if not switched_on(old):
+        yield _ctran_off(env, matrix, package, old)
+    elif fault := _topology_fault(env, matrix, package):
+        severity, title, evidence = fault
+        fix = _with_node_file(env, Fix("auto", f"give each node a file with its own DEVICE_NAME, through {_PATH}"))
+        yield CTRAN_TOPOLOGY.found(title, evidence, fix=fix, severity=severity)
+
+
+def _ctran_off(env: Snapshot, matrix: Matrix, package: Package, old: str | None) -> Finding:
+    """Its fix also cures the fault that switching CTRAN on would bring out."""
+    # Not the scope "job": each node reaches the same verdict alone, and a stored value must hold on all of them.
     enable = VariableChange(_ENABLE, old, "1", "environment", "NCCLX's windows need CTRAN")
-    evidence_list = [Evidence(f"{_ENABLE} is not set" if old is None else f"{_ENABLE}={old}")]
+    fix = Fix("confirm" if old else "auto", f"set {_ENABLE}=1", env=(enable,))
+    evidence = [Evidence(f"{_ENABLE} is not set" if old is None else f"{_ENABLE}={old}")]
     try:
         fault = _topology_fault(env, matrix, package)
         needs_file = fault is not None
-        evidence_list += [replace(fault[2], label="also")] if fault else []
+        evidence += [replace(fault[2], label="also")] if fault else []
     except Undecided:
-        needs_file = not env.variable(_PATH)  # a file of our own is right for every release
+        needs_file = not env.variable(_PATH)  # a file of each node's own is right for every release
     if needs_file:
-        fix = _set(
-            f"set {_ENABLE}=1, and point {_PATH} at a file with each node's DEVICE_NAME", enable, _node_file(env)
-        )
-    else:
-        fix = _set(f"set {_ENABLE}=1", enable)
-    yield CTRAN_OFF.found("a window put through torchcomms' NCCLX fails while CTRAN is off", *evidence_list, fix=fix)
+        summary = f"{fix.summary}, and point {_PATH} at a file that each node makes with its own DEVICE_NAME"
+        fix = _with_node_file(env, replace(fix, summary=summary))
+    return CTRAN_OFF.found("a window put through torchcomms' NCCLX fails while CTRAN is off", *evidence, fix=fix)
 
 
-def _node_file(env: Snapshot) -> VariableChange:
-    reason = "CTRAN reads this node's name from it"
-    text = "DEVICE_NAME={hostname}\n"
-    return VariableChange(_PATH, env.variable(_PATH), "ncclx-topology", "environment", reason, node_file=text)
-
-
-def _set(summary: str, *changes: VariableChange) -> Fix:
-    return Fix("confirm" if any(change.old for change in changes) else "auto", summary, env=changes)
+def _with_node_file(env: Snapshot, fix: Fix) -> Fix:
+    """Replacing a file that says something changes a choice; replacing a path that leads nowhere does not."""
+    file = env.comms.ncclx.topology if env.comms and env.comms.ncclx else None
+    reason, text = "CTRAN reads this node's name from it", "DEVICE_NAME={hostname}\n"
+    change = VariableChange(_PATH, env.variable(_PATH), "ncclx-topology", "environment", reason, node_file=text)
+    return replace(fix, kind="confirm" if file and file.device_name else fix.kind, env=(*fix.env, change))
 
 
 def _topology_fault(env: Snapshot, matrix: Matrix, package: Package) -> tuple[Severity, str, Evidence] | None:
@@ -140,10 +139,14 @@ def _topology_fault(env: Snapshot, matrix: Matrix, package: Package) -> tuple[Se
         found = Evidence(f"DEVICE_BACKEND_NETWORK_TOPOLOGY={file.network}", file.path)
         return "error", "CTRAN's topology file has a network location that is not in four parts", found
     if file.device_name:
-        if _same_host(file.device_name, known(env.host.name or None, "this node's name")):
+        if env.origin == "live" and file.names(known(env.host.name or None, "this node's name")):
             return None
-        found = Evidence(f"DEVICE_NAME={file.device_name} on {env.host.name}", file.path)
-        return "error" if several else "note", "CTRAN's topology file names another host, so it serves one node", found
+        found = Evidence(f"DEVICE_NAME={file.device_name}", file.path)
+        return (
+            "error" if several else "note",
+            "CTRAN's topology file names another host, so all nodes would pass for one",
+            found,
+        )
     if ignored and not several:
         return None
     fallback = ncclx.hostname_fallback if ncclx else None
@@ -155,9 +158,3 @@ def _topology_fault(env: Snapshot, matrix: Matrix, package: Package) -> tuple[Se
     if ignored:
         return "error", f"{_IGNORE} leaves every node nameless, so CTRAN takes them all for one", found
     return "error", "CTRAN cannot start without a topology file that names this node", found
-
-
-def _same_host(written: str, own: str) -> bool:
-    """Either may be the fully qualified form of the other."""
-    short, long = sorted((written.strip("\"' \r").lower(), own.lower()), key=len)
-    return long == short or long.startswith(f"{short}.")

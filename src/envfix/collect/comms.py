@@ -130,14 +130,16 @@ def _ncclx(reading: Reading) -> Ncclx | None:
             fallback = True
         elif holds_text(elf, b"Failed to load hostname (DEVICE_NAME)"):
             fallback = False
-    return Ncclx(path, fallback, _topology(reading) if reading.on_target else None)
+    return Ncclx(path, fallback, _topology(reading))
 
 
-def _topology(reading: Reading) -> TopologyFile:
+def _topology(reading: Reading) -> TopologyFile | None:
+    """Away from the target, only a file that names another host says anything: the nodes will read the same."""
     named = reading.env.variable("NCCL_TOPO_FILE_PATH")
     path = named or DEFAULT_TOPOLOGY_FILE
     files = SystemFiles() if named else reading.files
     text = files.read(path) if os.path.isfile(files.root + path) else None
     values = dict(line.split("=", 1) for line in (text or "").split("\n") if "=" in line)
     name, network = (values.get(key, "")[:256] for key in ("DEVICE_NAME", "DEVICE_BACKEND_NETWORK_TOPOLOGY"))
-    return TopologyFile(path, name, network)
+    file = TopologyFile(path, name, network)
+    return file if reading.on_target or (named and name and not file.names(reading.env.host.name)) else None

@@ -51,6 +51,11 @@ class TopologyFile:
     network: str = ""
     """DEVICE_BACKEND_NETWORK_TOPOLOGY."""
 
+    def names(self, host: str) -> bool:
+        """Either name may be the fully qualified form of the other."""
+        short, long = sorted((self.device_name.strip("\"' \r").lower(), host.lower()), key=len)
+        return long == short or long.startswith(f"{short}.")
+
 
 @dataclass(frozen=True)
 class Ncclx:

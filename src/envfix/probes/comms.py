@@ -13,7 +13,7 @@ _ONE_NODE = {"NVSHMEM_REMOTE_TRANSPORT": "none", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFN
 _SMALL_HEAP = {"NVSHMEM_SYMMETRIC_SIZE": "16M"}
 
 
-@probe("nvshmem")
+@probe("nvshmem", quick=False)
 def put_without_torch(bench: Bench) -> Outcome:
     env = bench.env
     library = (env.comms.nvshmem if env.comms else None) or env.library(NVSHMEM)
