@@ -9,8 +9,11 @@ from urllib.parse import unquote, urlsplit
 
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
+from envfix.model.text import without_credentials
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
+TAGGED = re.compile(r"\.(cpython-(\d+t?)[\w-]*|abi3)\.so$")
+"""How the file name of an extension module ends."""
 _RECORDED = re.compile(rb"\.so(?:\.\d+)*(?=\"?,)")
 
 
@@ -41,7 +44,7 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def top_level(package: Package) -> list[str]:
+def _top_level(package: Package) -> list[str]:
     names = _read(f"{package.source}/top_level.txt").decode(errors="replace").split()
     return [name for name in names if name.isidentifier()] or [package.name.replace("-", "_")]
 
@@ -53,19 +56,42 @@ def _libraries(package: Package) -> Iterator[str]:
         if b"\0" not in path:
             yield os.path.normpath(os.path.join(package.location, os.fsdecode(path)))
     if package.origin == "editable" or not record:
-        for root in import_roots(package):
-            yield from _built_in(root, top_level(package))
+        for root in _import_roots(package):
+            yield from _built_in(root, _top_level(package))
 
 
-def import_roots(package: Package) -> list[str]:
+def _import_roots(package: Package) -> list[str]:
     """The folders that may hold its top-level modules."""
     if package.origin != "editable" or not package.metadata.endswith(".dist-info"):
         return [package.location]
+    source = source_of(package)
+    return [package.location, *((source, f"{source}/src", f"{source}/python") if source else ())]
+
+
+def source_of(package: Package) -> str | None:
+    """The folder or repository that it was built from, as an installer takes it."""
     try:
-        source = unquote(urlsplit(json.loads(_read(f"{package.source}/direct_url.json"))["url"]).path)
+        direct = json.loads(_read(f"{package.source}/direct_url.json"))
+        if "vcs_info" in direct:
+            return without_credentials(f"{direct['vcs_info']['vcs']}+{direct['url']}@{direct['vcs_info']['commit_id']}")
+        folder = unquote(urlsplit(direct["url"]).path)
+        return folder if "dir_info" in direct and os.path.isdir(folder) else None
     except (ValueError, LookupError, TypeError, AttributeError):
-        return [package.location]
-    return [package.location, *(root for root in (source, f"{source}/src", f"{source}/python") if os.path.isdir(root))]
+        return package.location if package.origin == "editable" and package.metadata.endswith(".egg-info") else None
+
+
+def modules_of(package: Package, libraries: list[str]) -> tuple[str, ...]:
+    """The outermost real packages around its libraries; an extension module in none stands for itself."""
+    modules: dict[str, None] = {}
+    for root in _import_roots(package) if libraries else ():
+        paths = [path[len(root) + 1 :] for path in libraries if path.startswith(f"{root}/")]
+        for folder, path in {os.path.dirname(path) or path: path for path in paths}.items():
+            parts = folder.split("/")
+            prefixes = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+            outermost = next((one for one in prefixes if os.path.isfile(f"{root}/{one}/__init__.py")), None)
+            if outermost or TAGGED.search(path):
+                modules[(outermost or TAGGED.sub("", path)).replace("/", ".")] = None
+    return tuple(name for name in modules if all(part.isidentifier() for part in name.split(".")))
 
 
 def _built_in(root: str, modules: list[str]) -> Iterator[str]:

@@ -5,7 +5,9 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-from envfix.collect.binaries import Binaries
+from envfix.collect.addons import PART_OF_TORCH, read_addons
+from envfix.collect.binaries import Binaries, modules_of
+from envfix.collect.detours import Detours
 from envfix.collect.linkage import Linkage
 from envfix.collect.loader import Disk, Found
 from envfix.collect.reading import Reading
@@ -28,8 +30,16 @@ def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linkin
         for path in linkage.binaries.named(name)[:1] if name not in winners else ():
             if found := linkage.process.fork().open(path):
                 winners[name] = found
-    libraries = tuple(_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values()))
-    return libraries, Linking(torch.module is not None, linkage.faults, linkage.late_faults)
+    detours = Detours(linkage, reading.files.read("/proc/driver/nvidia/version") or "")
+    libraries = [_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values())]
+    modules = {name: modules_of(env.installed[name], paths) for name, paths in linkage.binaries.of.items()}
+    return tuple(map(detours.added_to, libraries)), Linking(
+        traced=torch.module is not None,
+        faults=detours.for_faults(linkage.faults),
+        late_faults=detours.for_faults(linkage.late_faults),
+        addons=tuple(replace(one, faults=detours.for_faults(one.faults)) for one in read_addons(reading, linkage)),
+        native={name: names for name, names in modules.items() if names and not PART_OF_TORCH.match(name)},
+    )
 
 
 def _with_gpu_code(library: Library, found: Found) -> Library:

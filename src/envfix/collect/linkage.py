@@ -36,6 +36,9 @@ class Linkage:
 
     def __init__(self, env: Snapshot, torch: TorchLoad, binaries: Binaries, environ: Mapping[str, str]) -> None:
         self._env, self._torch, self.binaries, self.environ = env, torch, binaries, environ
+        self._trusted = {"torch"} | {
+            name for name, pin in env.torch_pins.items() if name in env.installed and env.installed[name].satisfies(pin)
+        }
         self._described: dict[Found, Library] = {}
         self._cudnn_versions: dict[str, Version | None] = {}
         self.process, self._imported = torch.follow(environ)
@@ -66,8 +69,8 @@ class Linkage:
             if isinstance(found.elf, Elf):
                 is_cudnn = stem(soname) == "cudnn"
                 version, cuda = (self._cudnn_version(found), None) if is_cudnn else versions_in(found.elf, soname)
-                stub = owner is None and is_stub(found.elf, soname)
-        if version is None and owner and owner.startswith("nvidia-"):
+                stub = soname in DRIVER_LIBRARIES and is_stub(found.elf)
+        if owner and owner.startswith("nvidia-") and (version is None or len(version.release) < 3):
             version = self._env.installed[owner].release
         return Library(soname, found.path, version, cuda, found.via, reason, owner, stub=stub)
 
@@ -87,20 +90,18 @@ class Linkage:
 
     @cached_property
     def faults(self) -> tuple[LinkFault, ...]:
-        return self._faults(self.process.loaded[: self._imported])
+        # That the interpreter started shows that its own needs are met.
+        return self._faults(self.process.loaded[self.process.started : self._imported])
 
     @cached_property
     def late_faults(self) -> tuple[LinkFault, ...]:
         return self._faults(self.process.loaded[self._imported :])
 
     def _faults(self, files: Sequence[Found]) -> tuple[LinkFault, ...]:
-        # That the interpreter started shows that its own needs are met.
-        started = len(Process(self.process.disk, self.environ).loaded)
-        files = [one for one in files if one not in self.process.loaded[:started]]
         return tuple(fault for one in files for fault in self.faults_of(one, self.process))
 
-    def faults_of(self, found: Found, process: Process, *, addon: bool = False) -> list[LinkFault]:
-        """Symbols are looked up only where the two files are not known to go together."""
+    def faults_of(self, found: Found, process: Process, *, symbols: bool | None = None) -> list[LinkFault]:
+        """Unless `symbols` decides, they are looked up only where two files are not known to go together."""
         try:
             if isinstance(found.elf, ElfError):
                 raise found.elf
@@ -109,32 +110,32 @@ class Linkage:
                 for name, other in found.needs.items()
                 if other is None and name not in DRIVER_LIBRARIES
             ]
-            doubtful = addon or self._doubtful(found)
-            for name, other in found.needs.items():
-                if other and isinstance(other.elf, Elf):
-                    checked = _is_stack(name) and (doubtful or self._doubtful(other))
-                    faults += self._lacks(found, found.elf, name, other, process if checked else None)
+            needs = {name: other for name, other in found.needs.items() if other}
+            every = symbols or self._doubtful(found)
+            stack = [name for name in needs if _is_stack(name) and symbols is not False]
+            checked = [name for name in stack if every or self._doubtful(needs[name])]
+            # torch's symbols do not say which of its libraries has them, so one stands for all.
+            repeated = [name for name in checked if TORCH_LIBRARY.match(name)][1:]
+            for name, other in needs.items():
+                scope = process if name in checked and name not in repeated else None
+                faults += self._lacks(found, found.elf, name, other, scope)
         except ElfError as error:
             needer = found.parent.path if found.parent else ""
             return [LinkFault("corrupt", needer, self.describe(found), (str(error),))]
         return faults
 
     def _doubtful(self, found: Found) -> bool:
-        owner = self.binaries.owner(found.path)
-        pin = self._env.torch_pins.get(owner or "")
-        if owner == "torch" or (owner and pin and self._env.installed[owner].satisfies(pin)):
-            return False
-        return _is_stack(found.name)
+        return _is_stack(found.name) and self.binaries.owner(found.path) not in self._trusted
 
     def _lacks(self, found: Found, elf: Elf, name: str, other: Found, scope: Process | None) -> Iterator[LinkFault]:
         wanted = [version for library, version in elf.version_needs.values() if library == name]
         imports = [symbol for symbol in elf.imports if _expected_of(name, symbol)] if scope else []
-        assert isinstance(other.elf, Elf)
         try:
-            # A library without any versions only makes the loader warn.
-            absent = [one for one in wanted if other.elf.versions and one not in other.elf.versions]
+            offered = other.elf.versions if wanted and isinstance(other.elf, Elf) else None
         except ElfError:
             return
+        # A library without any versions only makes the loader warn.
+        absent = [version for version in wanted if offered and version not in offered]
         if absent:
             absent.sort(key=lambda version: [int(part[:9]) for part in re.findall("[0-9]+", version)], reverse=True)
             yield LinkFault("version", found.path, self.describe(other), tuple(absent[:_NAMES_KEPT]))

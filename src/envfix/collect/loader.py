@@ -9,7 +9,7 @@ from functools import cached_property
 
 from envfix.formats.elf import Elf, ElfError, OtherPlatformError
 from envfix.formats.ld_cache import parse_ld_cache
-from envfix.model.libraries import Via
+from envfix.model.libraries import Via, path_entries, preload_entries
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 
@@ -68,14 +68,6 @@ class Found:
     needs: dict[str, "Found | None"] = field(default_factory=dict)
 
 
-def path_entries(value: str) -> list[str]:
-    return re.split("[:;]", value) if value else []
-
-
-def preload_entries(value: str) -> list[str]:
-    return value.replace(":", " ").split()
-
-
 class Process:
     """A Python that has just started, and whatever is then opened in it. It carries on past a failure."""
 
@@ -97,6 +89,7 @@ class Process:
                 if found and isinstance(found.elf, Elf):  # one that cannot be loaded is ignored
                     start.append(Found(found.elf.soname or found.name, found.path, found.elf, via, entry, self._main))
         self._link(start)
+        self.started = len(self.loaded)
 
     def fork(self) -> "Process":
         twin = copy.copy(self)

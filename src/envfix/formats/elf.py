@@ -20,6 +20,10 @@ class ElfError(ValueError):
     """A file that the loader would refuse."""
 
 
+class NotElfError(ElfError):
+    """Some other kind of file."""
+
+
 class OtherPlatformError(ElfError):
     """Not 64-bit little-endian code: the loader passes over it."""
 
@@ -75,7 +79,7 @@ class Elf:
         self.path = path
         with opened(path) as file:
             if file.size < 4 or file.read(0, 4) != b"\x7fELF":
-                raise ElfError("it is not an ELF file" if file.size else "it is empty")
+                raise NotElfError("it is not an ELF file" if file.size else "it is empty")
             if file.read(4, 2) != b"\2\1":
                 raise OtherPlatformError("it is not 64-bit little-endian code")
             self.size = file.size

@@ -6,7 +6,7 @@ import re
 from packaging.version import Version
 
 from envfix.formats.elf import Elf, opened
-from envfix.model.libraries import DRIVER_LIBRARIES, stem
+from envfix.model.libraries import stem
 
 _BANNERS = {
     "nccl": re.compile(rb"NCCL version (\d{1,3}\.\d{1,3}\.\d{1,3})[\w.-]*(?:\+cuda(\d{1,3}\.\d{1,3}))?"),
@@ -35,12 +35,10 @@ def versions_in(elf: Elf, soname: str) -> tuple[Version | None, Version | None]:
     return Version(number[1]) if number else None, None
 
 
-def is_stub(elf: Elf, soname: str) -> bool:
+def is_stub(elf: Elf) -> bool:
     if elf.size > _LARGEST_STUB:
         return False
     if os.path.basename(os.path.dirname(os.path.realpath(elf.path))) == "stubs":
         return True
-    if soname not in DRIVER_LIBRARIES:
-        return False
     with opened(elf.path) as file:
         return _STUB_WORDS.search(file.read(0, elf.size)) is not None

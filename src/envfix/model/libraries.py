@@ -1,7 +1,8 @@
 """Shared libraries, and what the loader would make of torch and of the compiled add-ons."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from packaging.version import Version
@@ -34,6 +35,13 @@ class Detour:
     winners: tuple[str, ...] = ()
     """Every file that takes another's place, each after those that it needs."""
 
+    def values(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """LD_LIBRARY_PATH and LD_PRELOAD once it is made."""
+        folders = [one for one in path_entries(variables.get("LD_LIBRARY_PATH", "")) if one not in self.folders]
+        preloads = [one for one in preload_entries(variables.get("LD_PRELOAD", "")) if one not in self.preloads]
+        front = [self.first] if self.first else []
+        return {"LD_LIBRARY_PATH": ":".join(front + folders), "LD_PRELOAD": ":".join(preloads)}
+
 
 @dataclass(frozen=True)
 class Library:
@@ -56,6 +64,11 @@ class Library:
     @property
     def from_variable(self) -> bool:
         return self.via in ("LD_PRELOAD", "LD_LIBRARY_PATH")
+
+    @property
+    def in_compat_folder(self) -> bool:
+        """Where the toolkit keeps a newer driver's libraries for forward compatibility."""
+        return "compat" in self.path.split("/")[-3:-1]
 
     @property
     def from_system(self) -> bool:
@@ -94,8 +107,8 @@ class Addon:
     built_for_torch: Version | None = None
     """With `built_for_cuda`, what it recorded when it was built and insists on when it loads."""
     built_for_cuda: Version | None = None
-    modules: tuple[str, ...] = ()
-    """What to import to load it."""
+    source: str | None = None
+    """The folder or repository that it was built from."""
 
 
 @dataclass(frozen=True)
@@ -107,11 +120,39 @@ class Linking:
     late_faults: tuple[LinkFault, ...] = ()
     """Those of the libraries that load at first use."""
     addons: tuple[Addon, ...] = ()
+    native: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each package with compiled code, what to import to load it."""
+
+
+def mixed_cudnn(libraries: Collection[Library]) -> list[Library]:
+    """The parts of cuDNN that are of another release than the libcudnn that opens them."""
+    return [
+        part
+        for front in libraries
+        if front.soname.startswith("libcudnn.so.") and front.version
+        for part in libraries
+        if part.soname.startswith("libcudnn_") and part.soname.endswith(front.soname.removeprefix("libcudnn"))
+        if part.version and part.version.release[:3] != front.version.release[:3]
+    ]
+
+
+def path_entries(value: str) -> list[str]:
+    return re.split("[:;]", value) if value else []
+
+
+def preload_entries(value: str) -> list[str]:
+    return value.replace(":", " ").split()
 
 
 def stem(soname: str) -> str:
     """`cudnn` for libcudnn_ops.so.9."""
     return re.split(r"[._-]", soname.removeprefix("lib"), maxsplit=1)[0].lower()
+
+
+def cuda_major(soname: str) -> int | None:
+    """Only some libraries are numbered like their toolkit."""
+    match = re.match(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.([0-9]{1,2})\b", soname)
+    return int(match[1]) if match else None
 
 
 def comes_in(soname: str, wheel: str) -> bool:

@@ -1,0 +1,187 @@
+"""The packages whose binaries link to torch or hold CUDA code, and whether those would load."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envfix.collect.binaries import TAGGED, source_of
+from envfix.collect.linkage import TORCH_SYMBOL, Linkage
+from envfix.collect.loader import Found, Process
+from envfix.collect.reading import Reading
+from envfix.formats.elf import Elf, ElfError, NotElfError
+from envfix.formats.fatbin import SECTION, gpu_code
+from envfix.model.arch import Arch
+from envfix.model.libraries import CUDA_LIBRARY, LIBCUDA, TORCH_LIBRARY, Addon, LinkFault, cuda_major
+from envfix.model.packages import Package
+from envfix.model.versions import parse_version
+
+PART_OF_TORCH = re.compile(r"nvidia-(cu(?!tlass)|n[cv]|npp)|(pytorch-)?triton$")
+_SMALLEST_WITH_RUNTIME = 400_000  # nvcc links cudart in by default
+_LOADS_BY_HAND = re.compile(rb"CDLL\(|LoadLibrary\(|load_nvidia_dynamic_lib")
+_MOST_SOURCES = 3000
+
+
+def read_addons(reading: Reading, linkage: Linkage) -> Iterator[Addon]:
+    for name, paths in linkage.binaries.of.items():
+        package = reading.env.installed[name]
+        files = {} if PART_OF_TORCH.match(name) else dict(_candidates(paths, linkage.process, reading.python.abi))
+        chosen = [path for path, elf in files.items() if isinstance(elf, ElfError) or _uses_gpu_stack(elf)]
+        addon = _Examination(reading, linkage, package, files, chosen).addon() if chosen else Addon(name)
+        if name == "deepspeed":
+            addon = _with_recorded_build(addon, package)
+        if chosen or addon.built_for_torch:
+            yield addon
+
+
+def _candidates(paths: list[str], process: Process, abi: str) -> Iterator[tuple[str, Elf | ElfError]]:
+    """Without the copies that auditwheel adds, files for other Pythons and platforms, and linker scripts."""
+    program = process.disk.program
+    for path in paths:
+        tag = TAGGED.search(path)
+        if os.path.dirname(path).endswith(".libs") or (tag and tag[2] and f"cp{tag[2]}" != abi):
+            continue
+        elf = process.disk.read(path)
+        foreign = isinstance(elf, Elf) and program and elf.machine != program.machine
+        if elf and not foreign and (tag or not isinstance(elf, NotElfError)):
+            yield path, elf
+
+
+def _links_torch(elf: Elf | ElfError) -> bool:
+    return isinstance(elf, Elf) and any(map(TORCH_LIBRARY.match, elf.needed))
+
+
+def _uses_gpu_stack(elf: Elf) -> bool:
+    linked = _links_torch(elf) or LIBCUDA in elf.needed or any(map(CUDA_LIBRARY.match, elf.needed))
+    return linked or (elf.size > _SMALLEST_WITH_RUNTIME and SECTION in elf.sections)
+
+
+def _role(path: str) -> str:
+    """Alternatives differ in numbers only: libbitsandbytes_cuda124.so and its like, of which one is loaded."""
+    return re.sub(r"\d+", "", path)
+
+
+class _Examination:
+    """One package's binaries, opened in a process that has imported torch."""
+
+    def __init__(
+        self, reading: Reading, linkage: Linkage, package: Package, files: dict[str, Elf | ElfError], chosen: list[str]
+    ) -> None:
+        self._reading, self._linkage, self._package, self._files = reading, linkage, package, files
+        self._links_torch = any(_links_torch(files[path]) for path in chosen)
+        self._process = linkage.process.fork()
+        torch = reading.env.torch
+        for name in {name for elf in files.values() if isinstance(elf, Elf) for name in elf.needed}:
+            if torch and TORCH_LIBRARY.match(name) and name not in self._process.names:
+                self._process.open(f"{torch.path}/lib/{name}")
+        self._opened = [found for path in chosen if (found := self._process.open(path))]
+
+    def addon(self) -> Addon:
+        faults = {found.path: self._faults(found) for found in self._opened}
+        archs: list[tuple[Arch, ...] | None] = []
+        glibc: dict[str, list[Version]] = {}
+        for found in self._opened:
+            try:
+                if isinstance(found.elf, Elf):
+                    archs.append(gpu_code(found.elf))
+                    glibc.setdefault(_role(found.path), []).append(_glibc(found.elf))
+            except ElfError as error:
+                faults[found.path] = [LinkFault("corrupt", "", self._linkage.describe(found), (str(error),))]
+        working = {_role(path) for path in self._files if not faults.get(path)}
+        broken = tuple(fault for path, own in faults.items() if _role(path) not in working for fault in own)
+        peers = [path for path, elf in self._files.items() if _links_torch(elf) or not self._links_torch]
+        return Addon(
+            self._package.name,
+            self._links_torch,
+            tuple(dict.fromkeys(broken))[:8],
+            partly=bool(broken) and any(self._stands_alone(path, faults) for path in peers),
+            cxx11_abi=self._abi() if broken else None,
+            glibc=max(map(min, glibc.values()), default=None),
+            archs=None if None in archs else tuple(sorted({arch for some in archs for arch in some or ()})),
+            source=source_of(self._package) if self._package.origin != "index" else None,
+        )
+
+    def _stands_alone(self, path: str, faults: dict[str, list[LinkFault]]) -> bool:
+        elf, broken = self._files[path], {os.path.basename(one) for one in faults if faults[one]}
+        return isinstance(elf, Elf) and not faults.get(path) and not broken & set(elf.needed)
+
+    def _faults(self, found: Found) -> list[LinkFault]:
+        with_torch = _links_torch(found.elf)
+        faults = self._linkage.faults_of(found, self._process, symbols=with_torch)
+        own = {os.path.basename(path) for path in self._linkage.binaries.of[self._package.name]}
+        missing = [one for one in faults if one.kind == "missing" and one.library.soname not in self._process.names]
+        # What is absent may have had the symbols, and so may torch's own libraries while they fail to load.
+        unsure = missing or any(fault.kind in ("missing", "corrupt") for fault in self._linkage.faults)
+        return [
+            *(one for one in missing if one.library.soname not in own and self._misses(one.library.soname, with_torch)),
+            *(one for one in faults if one.kind == "corrupt" or (one.kind == "symbol" and not unsure)),
+            *(
+                one
+                for one in faults
+                if one.kind == "version" and (self._reading.on_target or not one.library.from_system)
+            ),
+        ]
+
+    def _misses(self, soname: str, with_torch: bool) -> bool:
+        """Only CUDA's and torch's libraries count: others, such as FFmpeg, serve features that are optional."""
+        torch = self._reading.env.torch
+        if torch is None or any(fault.library.soname == soname for fault in self._linkage.faults):
+            return False
+        if TORCH_LIBRARY.match(soname):
+            return torch.backend == "cpu" and "cuda" in soname
+        other_major = torch.cuda is not None and cuda_major(soname) not in (None, torch.cuda.major)
+        if not (other_major or (with_torch and self._reading.on_target and CUDA_LIBRARY.match(soname))):
+            return False
+        homes = [self._reading.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
+        toolkits = [*(glob.escape(home) for home in homes if home), "/usr/local/cuda*"]
+        elsewhere = self._linkage.binaries.named(soname) or any(
+            glob.glob(f"{toolkit}/lib*/{glob.escape(soname)}") for toolkit in toolkits
+        )
+        return not (elsewhere and self._loads_by_hand())
+
+    def _loads_by_hand(self) -> bool:
+        """Whether its Python code opens libraries itself, and so may find a copy that the loader would not."""
+        if any(line.startswith(("nvidia-", "cuda-")) for line in self._package.requires or ()):
+            return True
+        inside = {os.path.relpath(path, self._package.location).partition("/")[0] for path in self._files}
+        for name in inside - {".."}:
+            sources = glob.iglob(f"{glob.escape(f'{self._package.location}/{name}')}/**/*.py", recursive=True)
+            for _, path in zip(range(_MOST_SOURCES), sources, strict=False):
+                with suppress(OSError), open(path, "rb") as file:
+                    if _LOADS_BY_HAND.search(file.read()):
+                        return True
+        return False
+
+    def _abi(self) -> bool | None:
+        """As the types of string in its calls to torch show it."""
+        with suppress(ElfError):
+            elfs = [found.elf for found in self._opened if isinstance(found.elf, Elf)]
+            names = [symbol.name for elf in elfs for symbol in elf.imports if TORCH_SYMBOL.match(symbol.name)]
+            if any(b"__cxx11" in name or b"B5cxx11" in name for name in names):
+                return True
+            if any(re.search(rb"(RK|[Ecij])Ss", name) for name in names):
+                return False
+        return None
+
+
+def _glibc(elf: Elf) -> Version:
+    names = (name.removeprefix("GLIBC_") for _, name in elf.version_needs.values() if name.startswith("GLIBC_2"))
+    return max(filter(None, map(parse_version, names)), default=Version("2"))
+
+
+def _with_recorded_build(addon: Addon, package: Package) -> Addon:
+    """DeepSpeed notes the torch that its ops were built with, and refuses to load them under another."""
+    try:
+        with open(f"{package.location}/deepspeed/git_version_info_installed.py", errors="replace") as file:
+            source = file.read(1 << 16)
+    except OSError:
+        return addon
+    if not re.search(r"^installed_ops\s*=.*\bTrue\b", source, re.M):
+        return addon
+    found = dict(re.findall(r"['\"](version|cuda_version)['\"]: ['\"]([1-9][0-9]*\.[0-9]+)", source))
+    torch, cuda = (parse_version(found.get(key, "")) for key in ("version", "cuda_version"))
+    return replace(addon, links_torch=True, built_for_torch=torch, built_for_cuda=cuda)
