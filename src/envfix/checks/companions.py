@@ -1,12 +1,14 @@
 """Do the packages around torch fit it: torchvision, torchaudio, Triton, NVIDIA's wheels and NumPy?"""
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import torch_of
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Release, companion, companion_fits, companion_names, release, released_with
 from envfix.model.findings import Evidence, Finding, Fix, Intent, Severity
+from envfix.model.libraries import Library, comes_in
 from envfix.model.packages import Package, Torch, exact_pin
 from envfix.model.snapshot import Snapshot
 from envfix.model.versions import cuda_of, series
@@ -17,15 +19,9 @@ from envfix.problems.torch import COMPANION_MISMATCH, NUMPY_TOO_NEW, NVIDIA_WHEE
 @check(COMPANION_MISMATCH, judges_build=True)
 def companions_fit_torch(env: Snapshot, matrix: Matrix) -> Findings:
     torch = torch_of(env)
-    if torch is None or torch.backend in ("rocm", "xpu"):
-        return
     for name in companion_names(matrix):
         package = env.installed.get(name)
-        # One that was built here, by conda or by a vendor, was compiled against this torch whatever its number says.
-        if package is None or package.origin != "index":
-            continue
-        fault = _release_fault(env, matrix, package, torch) or _variant_fault(matrix, package, torch)
-        if fault:
+        if torch and package and (fault := companion_fault(env, matrix, package)):
             severity, reason = fault
             row = release(matrix, torch.version)
             wanted = f"{name} {row.companions[name]}" if row and name in row.companions else f"the {name}"
@@ -36,6 +32,16 @@ def companions_fit_torch(env: Snapshot, matrix: Matrix) -> Findings:
                 subject=name,
                 severity=severity,
             )
+
+
+def companion_fault(env: Snapshot, matrix: Matrix, package: Package) -> tuple[Severity, str] | None:
+    torch = env.torch
+    if torch is None or torch.backend in ("rocm", "xpu") or package.name not in companion_names(matrix):
+        return None
+    # One that was built here, by conda or by a vendor, was compiled against this torch whatever its number says.
+    if package.origin != "index":
+        return None
+    return _release_fault(env, matrix, package, torch) or _variant_fault(matrix, package, torch)
 
 
 def _release_fault(env: Snapshot, matrix: Matrix, package: Package, torch: Torch) -> tuple[Severity, str] | None:
@@ -77,14 +83,43 @@ def pinned_wheels_fit_torch(env: Snapshot, matrix: Matrix) -> Findings:
         if package is not None and package.satisfies(pin):
             continue
         if name.startswith("nvidia-"):
-            yield _off_pin(NVIDIA_WHEEL_MISMATCH, _harm(package, pin), torch, package, pin)
+            yield _off_pin(NVIDIA_WHEEL_MISMATCH, _harm(env, package, pin), torch, package, pin)
         elif name in ("triton", "pytorch-triton"):
             wanted, found = exact_pin(pin), package.release if package else None
             harmless = wanted and found and series(wanted) == series(found)
             yield _off_pin(TRITON_MISMATCH, "note" if harmless else "warning", torch, package, pin)
 
 
-def _harm(package: Package | None, pin: Requirement) -> Severity:
+def off_pin_wheels(env: Snapshot) -> list[str]:
+    """The NVIDIA wheels that are missing, or not the version that torch pins."""
+    torch = env.installed.get("torch")
+    pins = env.torch_pins if torch and torch.origin == "index" else {}
+    wheels = {name: env.installed.get(name) for name in pins if name.startswith("nvidia-")}
+    return [name for name, package in wheels.items() if package is None or not package.satisfies(pins[name])]
+
+
+def refused_cudnn(env: Snapshot) -> tuple[Library, Version] | None:
+    """The cuDNN whose version torch would be told, if that is older than the one it was built with; and that one."""
+    pin = next((exact_pin(pin) for name, pin in env.torch_pins.items() if comes_in("libcudnn.so", name)), None)
+    if pin is None or (env.variables or {}).get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
+        return None
+    library = env.library(f"libcudnn_graph.so.{pin.major}") or env.library(f"libcudnn.so.{pin.major}")
+    return (library, series(pin)) if library and library.version and library.version < series(pin) else None
+
+
+def _harm(env: Snapshot, package: Package | None, pin: Requirement) -> Severity:
+    """From the libraries where they were followed, or else from the version numbers."""
+    if env.linking is None or not env.linking.traced or (package is None and env.origin != "live"):
+        return _likely_harm(package, pin)
+    faults = [one for one in env.linking.faults + env.linking.late_faults if one.library.detour is None]
+    refused = refused_cudnn(env) if comes_in("libcudnn.so", pin.name) else None
+    if any(fault.concerns(pin.name) for fault in faults) or (refused and refused[0].detour is None):
+        return "error"
+    loads = any(comes_in(library.soname, pin.name) for library in env.libraries or ())
+    return "note" if loads or _likely_harm(package, pin) == "note" else "warning"
+
+
+def _likely_harm(package: Package | None, pin: Requirement) -> Severity:
     wanted, found = exact_pin(pin), package.release if package else None
     if found is None:
         return "error"
@@ -98,7 +133,8 @@ def _harm(package: Package | None, pin: Requirement) -> Severity:
 def _off_pin(problem: Problem, severity: Severity, torch: Torch, package: Package | None, pin: Requirement) -> Finding:
     name, wanted = pin.name, f"{pin.name}{pin.specifier}"
     if package is None:
-        title, found = f"torch {torch} needs {name}, which is not installed", Evidence(f"no {name}")
+        verb = "needs" if severity == "error" else "pins"
+        title, found = f"torch {torch} {verb} {name}, which is not installed", Evidence(f"no {name}")
     else:
         verdict = "is not the version pinned by" if severity == "note" else "does not fit"
         title, found = f"{package} {verdict} torch {torch}", Evidence(str(package), package.source)

@@ -1,27 +1,37 @@
 """Is there a driver, does it work, and does it know the GPUs?"""
 
+from collections.abc import Iterator
+
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import capabilities, driver_evidence, gpu_kinds
+from envfix.checks.shadows import detour_fix, offender, winner_evidence
 from envfix.matrix.cuda import branch_for, generation
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Fix
-from envfix.model.machine import Driver
+from envfix.model.libraries import LIBCUDA, NVML, Library
+from envfix.model.machine import Driver, DriverCall
 from envfix.model.snapshot import Snapshot
+from envfix.model.versions import parse_version
 from envfix.problems.driver import (
     CUDA_INIT_FAILS,
     DRIVER_HANGS,
     DRIVER_LACKS_GPU,
     DRIVER_MISMATCH,
     DRIVER_MISSING,
+    DRIVER_SHADOWED,
+    DRIVER_STUB,
     KERNEL_MODULE_FLAVOUR,
     NO_GPU,
 )
 from envfix.problems.steps import give_container_gpus, install_driver
 
+CUDA_STUB = 34
 CUDA_NO_DEVICE = 100
-CUDA_DRIVER_MISMATCH = 803
+CUDA_DEVICE_ERRORS = (CUDA_NO_DEVICE, 101)
+CUDA_DRIVER_MISMATCHES = (803, 804)
 NVML_VERSION_MISMATCH = 18
 _MODULE_FILE = "/proc/driver/nvidia/version"
+_SHADOWS = (DRIVER_STUB, DRIVER_SHADOWED)
 
 
 def driver_fix(env: Snapshot, matrix: Matrix, at_least: int = 0) -> Fix:
@@ -41,7 +51,63 @@ def has_gpu(env: Snapshot, matrix: Matrix) -> Findings:
         yield NO_GPU.found("this machine shows no NVIDIA GPU")
 
 
-@check(DRIVER_MISSING)
+def _impostors(env: Snapshot) -> Iterator[tuple[Library, DriverCall]]:
+    """The driver's libraries whose call failed because another file stands in their place."""
+    driver = env.driver or Driver()
+    no_module = driver.module_loaded is False and not env.host.wsl
+    if no_module or not (env.gpus or driver.module_loaded) or not _wants_cuda(env):
+        return
+    for soname, call in ((LIBCUDA, driver.cuda_init), (NVML, _nvml_call(env))):
+        library = env.library(soname)
+        if library is None or call is None or call.outcome in ("ok", "hang"):
+            continue
+        misplaced = library.detour is not None or library.in_compat_folder
+        unfit = _disagrees(driver, call) if call.outcome == "error" else library.detour is not None
+        if _is_stub(library, call) or (misplaced and unfit):
+            yield library, call
+
+
+def _nvml_call(env: Snapshot) -> DriverCall | None:
+    """envfix makes it in its own Python, so it says nothing of an environment that loads another NVML."""
+    call, library = env.driver.nvml_init if env.driver else None, env.library(NVML)
+    if call and library and library.version and not library.stub:
+        return call if not call.library or parse_version(str(call.library_version)) == library.version else None
+    return call
+
+
+def _is_stub(library: Library, call: DriverCall) -> bool:
+    return library.stub or (library.soname == LIBCUDA and call.code == CUDA_STUB)
+
+
+def _disagrees(driver: Driver, call: DriverCall) -> bool:
+    """Whether a call that returned an error did so for its library's version."""
+    if call.code in (CUDA_DRIVER_MISMATCHES if call is driver.cuda_init else (NVML_VERSION_MISMATCH,)):
+        return True
+    module, library = driver.module_version, call.library_version
+    if module is None or library is None or module == library:
+        return False
+    # A newer libcuda that gets as far as the list of devices is forward compatibility at work.
+    return not (call is driver.cuda_init and call.code in CUDA_DEVICE_ERRORS and library.at_least(module))
+
+
+@check(DRIVER_STUB, DRIVER_SHADOWED)
+def drivers_own_libraries_load(env: Snapshot, matrix: Matrix) -> Findings:
+    first: dict[str, tuple[Library, DriverCall]] = {}
+    for library, call in _impostors(env):
+        first.setdefault(offender(library), (library, call))
+    for subject, (library, call) in first.items():
+        evidence = winner_evidence(library)
+        if call.message:
+            evidence.append(Evidence(call.message, label="fails"))
+        if _is_stub(library, call):
+            problem, title = DRIVER_STUB, f"a stub loads in place of the driver's {library.soname}"
+        else:
+            which = "compat" if library.in_compat_folder else "stray"
+            problem, title = DRIVER_SHADOWED, f"a {which} {library.soname} that does not fit the driver comes first"
+        yield problem.found(title, *evidence, fix=detour_fix(env, library), subject=subject)
+
+
+@check(DRIVER_MISSING, unless=_SHADOWS)
 def gpu_has_driver(env: Snapshot, matrix: Matrix) -> Findings:
     driver = env.driver or Driver()
     if not env.gpus or driver.cuda_init is None or driver.works or not _wants_cuda(env):
@@ -68,17 +134,17 @@ def gpu_has_driver(env: Snapshot, matrix: Matrix) -> Findings:
         )
 
 
-@check(DRIVER_MISMATCH, unless=[DRIVER_MISSING])
+@check(DRIVER_MISMATCH, unless=[DRIVER_MISSING, *_SHADOWS])
 def module_matches_libraries(env: Snapshot, matrix: Matrix) -> Findings:
     driver = env.driver
     if driver is None or env.host.wsl:
         return
-    for call, code in ((driver.cuda_init, CUDA_DRIVER_MISMATCH), (driver.nvml_init, NVML_VERSION_MISMATCH)):
+    for call in (driver.cuda_init, _nvml_call(env)):
         # A libcuda of another version that starts is forward compatibility at work.
         if call is None or call.outcome != "error":
             continue
         module, library = driver.module_version, call.library_version
-        if call.code == code or (module and library and module != library):
+        if _disagrees(driver, call):
             summary = "remove the NVIDIA driver packages from the image" if env.host.container else ""
             yield DRIVER_MISMATCH.found(
                 "the driver's kernel module and its library differ",
@@ -140,7 +206,7 @@ def driver_answers(env: Snapshot, matrix: Matrix) -> Findings:
         yield DRIVER_HANGS.found("the NVIDIA driver does not answer", *hung, fix=fix)
 
 
-@check(CUDA_INIT_FAILS, unless=[DRIVER_MISSING, DRIVER_MISMATCH, DRIVER_LACKS_GPU, KERNEL_MODULE_FLAVOUR])
+@check(CUDA_INIT_FAILS, unless=[DRIVER_MISSING, DRIVER_MISMATCH, DRIVER_LACKS_GPU, KERNEL_MODULE_FLAVOUR, *_SHADOWS])
 def cuda_starts(env: Snapshot, matrix: Matrix) -> Findings:
     call = env.driver.cuda_init if env.driver else None
     if not env.gpus or call is None or call.outcome not in ("error", "crash") or not _wants_cuda(env):

@@ -56,11 +56,11 @@ def _libraries(package: Package) -> Iterator[str]:
         if b"\0" not in path:
             yield os.path.normpath(os.path.join(package.location, os.fsdecode(path)))
     if package.origin == "editable" or not record:
-        for root in _import_roots(package):
+        for root in import_roots(package):
             yield from _built_in(root, _top_level(package))
 
 
-def _import_roots(package: Package) -> list[str]:
+def import_roots(package: Package) -> list[str]:
     """The folders that may hold its top-level modules."""
     if package.origin != "editable" or not package.metadata.endswith(".dist-info"):
         return [package.location]
@@ -83,7 +83,7 @@ def source_of(package: Package) -> str | None:
 def modules_of(package: Package, libraries: list[str]) -> tuple[str, ...]:
     """The outermost real packages around its libraries; an extension module in none stands for itself."""
     modules: dict[str, None] = {}
-    for root in _import_roots(package) if libraries else ():
+    for root in import_roots(package) if libraries else ():
         paths = [path[len(root) + 1 :] for path in libraries if path.startswith(f"{root}/")]
         for folder, path in {os.path.dirname(path) or path: path for path in paths}.items():
             parts = folder.split("/")

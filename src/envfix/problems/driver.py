@@ -52,3 +52,20 @@ CUDA_INIT_FAILS = Problem(
     "Every CUDA program starts with this call, so none can run here.",
     "run nvidia-smi and read the kernel log for NVRM lines; reloading nvidia_uvm or a reboot often cures it",
 )
+DRIVER_STUB = Problem(
+    "driver-stub",
+    "error",
+    Layer.DRIVER,
+    "The toolkit's stubs are for linking on machines without a driver. With one, CUDA fails with error 34.",
+    "keep the stubs folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, and delete links to the stub",
+    proved_by=("ptx",),
+)
+DRIVER_SHADOWED = Problem(
+    "driver-shadowed",
+    "error",
+    Layer.DRIVER,
+    "A copy from another driver release, usually the toolkit's compat folder, comes before the driver's own library. "
+    "It fails with error 803 if it does not suit the kernel module, and with 804 on a GPU not made for data centres.",
+    "keep that folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, or uninstall the cuda-compat package",
+    proved_by=("ptx",),
+)

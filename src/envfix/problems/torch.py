@@ -83,8 +83,8 @@ NVIDIA_WHEEL_MISMATCH = Problem(
     "nvidia-wheel-mismatch",
     "error",
     Layer.PACKAGES,
-    "torch is linked against the NVIDIA libraries that it pins. One that is missing or older lacks what torch calls, "
-    "and `import torch` or the first use of that library fails. A newer one of the same major normally works.",
+    "torch is linked against the NVIDIA libraries that it pins. Where one is missing or lacks what torch calls, "
+    "`import torch` or the first use of that library fails. Another release that has every symbol normally works.",
     "install the version that torch pins",
     proved_by=("import",),
 )
