@@ -1,6 +1,7 @@
 """Do the compiled add-ons fit torch, CUDA, the system and the GPUs?"""
 
 import os
+import re
 import shlex
 from dataclasses import replace
 
@@ -29,6 +30,7 @@ from envfix.problems.libraries import (
 )
 
 _IN_THE_LOADERS_ORDER = ("corrupt", "missing", "version", "symbol")
+_PUBLISHED_VARIANT = re.compile(r"-(gpu|cu\d|cuda)")  # such packages have no source archive
 
 
 @check(
@@ -165,8 +167,9 @@ def _rebuild(env: Snapshot, matrix: Matrix, package: Package, addon: Addon) -> F
         if not all(pin.contains(torch.version, prereleases=True) for pin in pins):
             intent = Intent("require", name, f"!={package.release or package.version}")
             return Fix("confirm", f"install the release of {name} for {target}", packages=(intent,))
-    if not addon.links_torch and package.origin == "index" and "cuda" in name:
-        return Fix("manual", f"install the variant of {name} that suits {target} and the GPU")
+    if not addon.links_torch and package.origin == "index" and _PUBLISHED_VARIANT.search(name):
+        cuda = f"CUDA {torch.cuda.major}" if torch and torch.cuda else "this machine"
+        return Fix("manual", f"install a release or variant of {name} for {cuda} and this GPU")
     row, python = recipe(matrix, name), env.python.executable if env.python else "python"
     archs = ";".join(map(str, capabilities(env)))
     variables = [*(row.variables if row else ()), *([f"TORCH_CUDA_ARCH_LIST={shlex.quote(archs)}"] if archs else [])]
