@@ -347,3 +347,8 @@ def test_the_resolver_sees_the_defect_in_a_build_that_pins_it(matrix):
     builds = {str(one.build): one for one in judge_builds((node(NO_NUMA),), matrix)}
     assert "nccl-known-defect" in [warning.id for warning in builds["2.7.1+cu126"].warnings]
     assert "nccl-known-defect" not in [warning.id for warning in builds["2.8.0+cu126"].warnings]
+
+
+def test_a_defect_with_no_repair_does_not_send_the_resolver_to_an_old_torch(matrix):
+    builds = judge_builds((node(driver=NO_PEERS),), matrix)
+    assert "nccl-known-defect" not in [warning.id for one in builds for warning in one.warnings]

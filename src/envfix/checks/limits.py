@@ -59,9 +59,9 @@ def rdma_may_pin_memory(env: Snapshot, matrix: Matrix) -> Findings:
 
 @check(SHM_TOO_SMALL)
 def shared_memory_has_room(env: Snapshot, matrix: Matrix) -> Findings:
-    if "torch" not in env.installed or env.network is None:
+    if "torch" not in env.installed or not (env.network or (env.python and env.python.executable)):
         return
-    space = known(env.network.shared_memory, "the size of /dev/shm")
+    space = known(env.network.shared_memory if env.network else None, "the size of the target's /dev/shm")
     found = Evidence(f"{_size(space.size)}, of which {_size(space.free)} is free", "/dev/shm")
     fix = enlarge_shared_memory(env.host)
     if not space.writable:

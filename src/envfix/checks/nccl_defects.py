@@ -89,14 +89,26 @@ def _fix(env: Snapshot, defect: NcclDefect, title: str) -> Fix:
     return Fix("manual", f"use NCCL {defect.repaired}")
 
 
-@check(NCCL_KNOWN_DEFECT, judges_build=True)
-def nccl_has_no_defect_that_applies(env: Snapshot, matrix: Matrix) -> Findings:
+def _defects(env: Snapshot, matrix: Matrix, *, repaired: bool) -> Findings:
     version = nccl_version(env) if _several_ranks(env) else None
     if version is None:
         return
     for defect in matrix.rows(NcclDefect):
+        if (defect.repaired is not None) != repaired:
+            continue
         # A wheel's post-release is the same source, built again.
         if Version(version.base_version) in defect.versions and _triggered(env, defect):
             title = f"NCCL {version} {defect.symptom}"
             evidence = Evidence(defect.trigger, label="when")
             yield NCCL_KNOWN_DEFECT.found(title, evidence, fix=_fix(env, defect, title), subject=defect.id)
+
+
+@check(NCCL_KNOWN_DEFECT, judges_build=True)
+def nccl_has_the_repairs(env: Snapshot, matrix: Matrix) -> Findings:
+    return _defects(env, matrix, repaired=True)
+
+
+@check(NCCL_KNOWN_DEFECT)
+def open_defects_are_worked_around(env: Snapshot, matrix: Matrix) -> Findings:
+    """These do not judge builds, or the resolver would flee to a torch from before the defect."""
+    return _defects(env, matrix, repaired=False)

@@ -21,7 +21,7 @@ _VERBS_TIMEOUT = 20.0
 
 def read_network(reading: Reading) -> Network | None:
     files, env = reading.files, reading.env
-    env = env if env.settings else replace(env, settings=read_settings(reading))
+    env = replace(env, settings=read_settings(reading))
     devices = read_rdma_devices(files, gids=bool(env.variable("NCCL_IB_GID_INDEX")))
     channels = files.entries(_IMEX_CHANNELS)
     network = Network(
