@@ -13,6 +13,9 @@ from hypothesis import strategies as st
 from envfix.launch.arguments import parse_parallel
 from envfix.launch.command import read_command, without_env_prefix
 from envfix.model.errors import InputError
+from envfix.model.job import Job
+from envfix.problems.catalogue import catalogue
+from envfix.problems.job import stops_job
 from kit.scenarios import errors, scenario
 
 STEP = {"SLURM_STEP_NUM_TASKS": "16", "SLURM_STEP_NUM_NODES": "2"}
@@ -142,6 +145,22 @@ def test_variables_given_through_env_are_checked_too():
     assert without_env_prefix(["env", "A=b=c", "python", "B=1"], {}) == (["python", "B=1"], {"A": "b=c"})
     assert without_env_prefix(["env", "-i", "python"], {}) == (["env", "-i", "python"], {})
     assert without_env_prefix(["env"], {}) == (["env"], {})
+
+
+@pytest.mark.parametrize(
+    ("problem", "fields", "stops"),
+    [
+        ("driver-too-old", {}, True),
+        ("driver-too-old", {"variables": {"CUDA_VISIBLE_DEVICES": ""}}, False),
+        ("companion-mismatch", {}, False),
+        ("compiler-missing", {}, False),
+        ("deepspeed-arch-list", {}, False),
+        ("nvshmem-ibgda", {}, False),
+        ("nvshmem-ibgda", {"job": Job(features=("deepep",))}, True),
+    ],
+)
+def test_only_an_error_that_the_job_must_meet_stops_it(problem, fields, stops):
+    assert stops_job(catalogue()[problem].found(""), scenario(**fields)) is stops
 
 
 WORDS = "srun torchrun deepspeed python env mpirun -m -N -n --nnodes --nproc --gres= --include -- - : 2 0 1:2 --="

@@ -1,7 +1,8 @@
 """How a job is launched, and which problems must stop it."""
 
 from envfix.model.findings import Finding
-from envfix.model.job import Feature, Job
+from envfix.model.job import Feature
+from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import Layer, Problem, catalogue
 
 MORE_RANKS_THAN_GPUS = Problem(
@@ -35,6 +36,7 @@ JOB_CRASHED = Problem(
 )
 
 _OPTIONAL_LAYERS = (Layer.PACKAGES, Layer.TOOLCHAIN)
+_GPU_LAYERS = (Layer.DRIVER, Layer.BUILD)
 # The start of an id names the part that is broken. With each, the feature that cannot do without it.
 _OPTIONAL_PARTS: dict[str, Feature | None] = {
     "addon": None,
@@ -49,11 +51,13 @@ _OPTIONAL_PARTS: dict[str, Feature | None] = {
 }
 
 
-def stops_job(finding: Finding, job: Job) -> bool:
+def stops_job(finding: Finding, env: Snapshot) -> bool:
     """Whether the job must meet this error, unlike one in a package or a feature that it may never use."""
     if finding.severity != "error":
         return False
     for start, feature in _OPTIONAL_PARTS.items():
         if finding.id.startswith(start):
-            return feature in job.features
-    return catalogue()[finding.id].layer not in _OPTIONAL_LAYERS
+            return feature in env.job.features
+    layer = catalogue()[finding.id].layer
+    wants_no_gpu = env.variable("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return layer not in _OPTIONAL_LAYERS and not (wants_no_gpu and layer in _GPU_LAYERS)

@@ -39,7 +39,7 @@ def preflight(
 
     fixing = Fixing(look, environ, matrix, ignore=ignore, confirm=confirm, obstacle=obstacle).settle()
     env, left = fixing.fleet[0], fixing.report.of("error", "warning")
-    blocking = tuple(one for one in left if stops_job(one, command.job))
+    blocking = tuple(one for one in left if stops_job(one, env))
     unknown = [one.reason for one in fixing.report.unknown if one.id == PARALLEL_SIZES_MISMATCH.id]
     return Preflight(
         python=env.python.executable if env.python else "",

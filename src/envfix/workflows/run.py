@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from envfix.collect.interpreter import find_python
+from envfix.collect.interpreter import find_python, is_own_tool
 from envfix.launch.variables import changed
 from envfix.model.codec import encode
 from envfix.model.errors import EnvfixError, Exit, InputError
@@ -45,6 +45,8 @@ def run(
     if isinstance(command, str) or not command or not command[0]:
         raise InputError("there is no command to run", "for example: envfix run -- python train.py")
     words, environ = without_env_prefix(command, os.environ)
+    if "PATH" in environ:
+        environ["PATH"] = os.pathsep.join(one for one in environ["PATH"].split(os.pathsep) if not is_own_tool(one))
     stated, silenced = stated_features(features), ignored(ignore)
     chosen = None if python is None else find_python(python, environ)[0]
     notes = list(filter(None, [chosen and _prefer(os.path.dirname(chosen), words[0], environ), raise_memlock()]))
