@@ -21,6 +21,7 @@ from kit.comms import deepep, installed, library, nvshmem
 from kit.scenarios import findings, package, scenario
 
 PLUGINS = {"bootstrap_uid": (), "transport_ibgda": ()}
+ACROSS = "deepep", "multi-node"
 FORBIDDEN, GDRCOPY = Ibgda(False, False), Ibgda(False, True)
 
 
@@ -73,20 +74,21 @@ def test_working_setups_and_unused_features_are_quiet(env):
 @pytest.mark.parametrize(
     ("env", "verdict"),
     [
-        (node("multi-node", host="3.3.20", device="3.4.5"), "error nvshmem-version-mismatch"),
+        (node("multi-node", host="3.3.20", ibgda=FORBIDDEN), "warning nvshmem-ibgda"),
+        (node(*ACROSS, host="3.3.20", device="3.4.5"), "error nvshmem-version-mismatch"),
         (node(host="3.3.20", device="3.4.5"), "warning nvshmem-version-mismatch"),
-        (node("multi-node", plugins={"bootstrap_uid": ()}), "error nvshmem-plugin-missing"),
-        (node("multi-node", plugins=PLUGINS | {"transport_ibgda": ("libmlx5.so.1",)}), "error nvshmem-plugin-missing"),
-        (node("multi-node", variables={"NVSHMEM_REMOTE_TRANSPORT": "UCX"}), "error nvshmem-plugin-missing"),
-        (node("multi-node", host="3.3.20", ibgda=FORBIDDEN), "error nvshmem-ibgda"),
-        (node("multi-node", host="3.3.20", ibgda=FORBIDDEN, release="2.1.0"), "warning nvshmem-ibgda"),
-        (node("multi-node", host="3.3.20", ibgda=GDRCOPY), "note nvshmem-ibgda"),
-        (node("multi-node", host="3.3.20", ibgda=GDRCOPY, release="1.0.0"), "error nvshmem-ibgda"),
-        (node("multi-node", host="3.4.5", ibgda=FORBIDDEN), "note nvshmem-ibgda"),
-        (node("multi-node", variables={"NVSHMEM_IBGDA_NIC_HANDLER": "cpu"}), "error nvshmem-ibgda"),
-        (node("deepep", "multi-node", gpu="A100"), "error deepep-gpu-unsupported"),
+        (node(*ACROSS, plugins={"bootstrap_uid": ()}), "error nvshmem-plugin-missing"),
+        (node(*ACROSS, plugins=PLUGINS | {"transport_ibgda": ("libmlx5.so.1",)}), "error nvshmem-plugin-missing"),
+        (node(*ACROSS, variables={"NVSHMEM_REMOTE_TRANSPORT": "UCX"}), "error nvshmem-plugin-missing"),
+        (node(*ACROSS, host="3.3.20", ibgda=FORBIDDEN), "error nvshmem-ibgda"),
+        (node(*ACROSS, host="3.3.20", ibgda=FORBIDDEN, release="2.1.0"), "warning nvshmem-ibgda"),
+        (node(*ACROSS, host="3.3.20", ibgda=GDRCOPY), "note nvshmem-ibgda"),
+        (node(*ACROSS, host="3.3.20", ibgda=GDRCOPY, release="1.0.0"), "error nvshmem-ibgda"),
+        (node(*ACROSS, host="3.4.5", ibgda=FORBIDDEN), "note nvshmem-ibgda"),
+        (node(*ACROSS, variables={"NVSHMEM_IBGDA_NIC_HANDLER": "cpu"}), "error nvshmem-ibgda"),
+        (node(*ACROSS, gpu="A100"), "error deepep-gpu-unsupported"),
         (node(gpu="A100", release="2.1.0"), "warning deepep-gpu-unsupported"),
-        (node("deepep", "multi-node", deepep=DeepEp("deep_ep_cpp.so", False)), "error deepep-without-nvshmem"),
+        (node(*ACROSS, deepep=DeepEp("deep_ep_cpp.so", False)), "error deepep-without-nvshmem"),
         (node(release="2.1.0", torch="2.9.0+cu130"), "warning deepep-requirement"),
         (node(host="3.2.5"), "warning deepep-requirement"),
     ],
@@ -148,6 +150,12 @@ def test_versions_and_plugins_are_read_from_the_libraries_that_load(venv, tmp_pa
     assert verdicts(own) == []
     assert shadowed.comms.nvshmem.plugins["transport_ibgda"] == ("libmlx5.so.99",)
     assert verdicts(shadowed) == ["warning nvshmem-version-mismatch"]
+
+
+def test_an_extension_that_holds_all_of_nvshmem_ignores_the_one_that_loads(venv, tmp_path, matrix):
+    deepep(venv.site, library(tmp_path / "libother.so"), "3.5.19")
+    environ = {"LD_PRELOAD": str(nvshmem(tmp_path / "lib", "3.4.5"))}
+    assert verdicts(collect(venv.path, matrix, machine=False, environ=environ)) == []
 
 
 def test_a_stripped_extension_is_unknown(venv, tmp_path, matrix):

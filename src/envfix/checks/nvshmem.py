@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from envfix.checks.engine import Findings, check, known
+from envfix.checks.engine import Findings, Undecided, check, known
 from envfix.checks.facts import needs
 from envfix.matrix.comms import DeepEpReleases, NvshmemReleases, row_for
 from envfix.matrix.store import Matrix
@@ -29,9 +29,16 @@ def _uses_ibgda(env: Snapshot) -> bool:
 
 
 def _harm(env: Snapshot, matrix: Matrix) -> Severity:
-    """Within a node, DeepEP starts NVSHMEM only in its low-latency mode."""
+    """An error only where the job is sure to start NVSHMEM. DeepEP may lie unused, and needs none within a node."""
     row = _deepep(env, matrix)
-    return "error" if needs(env, "multi-node") and not (row and row.nvshmem_optional) else "warning"
+    by_deepep = "deepep" in env.job.features and not (row and row.nvshmem_optional)
+    by_variable = switched_on(env.variable("NVSHMEM_IB_ENABLE_IBGDA")) or _transport(env)
+    return "error" if needs(env, "multi-node") and (by_deepep or by_variable) else "warning"
+
+
+def _transport(env: Snapshot) -> str | None:
+    chosen = (env.variable("NVSHMEM_REMOTE_TRANSPORT") or "").lower()
+    return chosen if chosen in ("ibrc", "ibdevx", "ucx", "libfabric") else None
 
 
 @check(NVSHMEM_MISMATCH)
@@ -56,9 +63,9 @@ def host_library_serves_deepep(env: Snapshot, matrix: Matrix) -> Findings:
 @check(NVSHMEM_PLUGIN)
 def plugins_load(env: Snapshot, matrix: Matrix) -> Findings:
     host = env.comms.nvshmem if env.comms else None
-    transport = (env.variable("NVSHMEM_REMOTE_TRANSPORT") or "none").lower()
-    wanted = ["bootstrap_uid"] * ("deep-ep" in env.installed) + ["transport_ibgda"] * _uses_ibgda(env)
-    if needs(env, "multi-node") and transport in ("ibrc", "ibdevx", "ucx", "libfabric"):
+    by_unique_id = "deep-ep" in env.installed and not env.variable("NVSHMEM_BOOTSTRAP_UID_PLUGIN")
+    wanted = ["bootstrap_uid"] * by_unique_id + ["transport_ibgda"] * _uses_ibgda(env)
+    if needs(env, "multi-node") and (transport := _transport(env)):
         wanted.append(f"transport_{transport}")
     if host is None or not wanted:
         return
@@ -68,7 +75,9 @@ def plugins_load(env: Snapshot, matrix: Matrix) -> Findings:
         if lacking is None:
             found = Evidence(f"no nvshmem_{name}.so beside it", host.path)
             yield NVSHMEM_PLUGIN.found(f"NVSHMEM lacks its {name} plugin", found, subject=name, severity=harm)
-        elif lacking and env.origin == "live":
+        elif lacking and env.origin != "live":
+            raise Undecided(f"whether the job's nodes have {lacking[0]} is not known")
+        elif lacking:
             libraries = ", ".join(lacking)
             hint = " (in ibverbs-providers on Debian, libibverbs on RHEL)" * any("mlx5" in one for one in lacking)
             yield NVSHMEM_PLUGIN.found(

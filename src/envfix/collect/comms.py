@@ -38,8 +38,8 @@ def read_comms(reading: Reading) -> Comms | None:
     process, _ = TorchLoad(env.torch, reading.python, disk).follow(reading.environ)
     path = _extension(env.installed.get("deep-ep"), "deep_ep/_C.*so", "deep_ep_cpp.*so")
     extension = process.open(path) if path else None
-    host = process.names.get(NVSHMEM)
-    if host is None and extension is None and (library := env.library(NVSHMEM)):
+    host = extension.needs.get(NVSHMEM) if extension else None  # none where it was linked statically
+    if extension is None and (library := env.library(NVSHMEM)):
         host = process.open(library.path)
     return Comms(
         _nvshmem(reading, process, host) if host else None,
