@@ -12,6 +12,7 @@ from envfix.model.packages import Package
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.problems.catalogue import root_causes_first
 from envfix.problems.torch import DRIVER_TOO_OLD
+from envfix.resolve.scope import within_scope
 from envfix.resolve.select import Candidate, fitting, judge_builds
 
 _OWNERS = {
@@ -33,7 +34,7 @@ def diagnose(
         builds = fitting(judge_builds(fleet, matrix, near=torch.version, ignore=ignore))
         builds = [one for one in builds if one.build.on_pypi or not pypi_only]
     findings = (_within_rights(_with_build(one, builds, fleet[0], matrix), fleet[0], free) for one in report.findings)
-    return replace(report, findings=tuple(findings))
+    return replace(report, findings=tuple(within_scope(one, fleet, matrix) for one in findings))
 
 
 def merged_report(fleet: Fleet, matrix: Matrix, *, ignore: Collection[str] = (), build_only: bool = False) -> Report:
