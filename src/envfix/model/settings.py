@@ -12,5 +12,19 @@ class ConfiguredValue:
 
 
 @dataclass(frozen=True)
+class ArchWords:
+    """What the installed torch.utils.cpp_extension accepts in TORCH_CUDA_ARCH_LIST."""
+
+    numbers: tuple[str, ...]
+    names: Mapping[str, str]
+    """`Ampere` and what it stands for, in the order in which torch replaces them."""
+    native: bool
+
+
+@dataclass(frozen=True)
 class Settings:
     nccl_conf: Mapping[str, ConfiguredValue] = field(default_factory=dict)
+    arch_words: ArchWords | None = None
+    """Read only while TORCH_CUDA_ARCH_LIST is set."""
+    unwritable: tuple[str, ...] = ()
+    """Variables that name a cache folder which this user can neither write nor make."""

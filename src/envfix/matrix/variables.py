@@ -1,0 +1,130 @@
+"""Environment variables: which release reads which name, and which values it takes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.matrix.store import Matrix, Row
+from envfix.model.findings import Scope, Severity
+
+Program = Literal["cuda", "nccl", "torch", "triton", "nvshmem", "deepspeed", "other"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranged(Row):
+    versions: SpecifierSet | None = None
+    """Absent where the row holds for every release."""
+
+    def covers(self, version: Version | None) -> bool:
+        """A nightly or a vendor's build counts as the release that it leads to."""
+        return self.versions is None or (version is not None and version.base_version in self.versions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examined(Ranged):
+    """The releases whose vocabulary the other tables hold in full."""
+
+    FILE, TABLE, KEY = "variables", "examined", ("program",)
+    program: Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueRule(Ranged):
+    FILE, TABLE, KEY = "variables", "value", ("names", "versions")
+    program: Program
+    names: str
+    accepts: str
+    """A regular expression for the whole value."""
+    expected: str
+    spellings: tuple[str, ...] = ()
+    is_switch: bool = False
+    """Words such as `on` and `true` evidently stand for 1, and their opposites for 0."""
+    outcome: Literal["fails", "ignored"]
+    effect: str
+    severity: Severity
+    scope: Scope = "environment"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minimum(Ranged):
+    """A number below which NCCL crashes."""
+
+    FILE, TABLE, KEY = "variables", "minimum", ("name",)
+    name: str
+    least: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllocatorOption(Ranged):
+    FILE, TABLE, KEY = "variables", "allocator_option", ("names", "versions")
+    names: str
+    kind: Literal["switch", "backend", "whole", "power-of-two", "fraction", "open-fraction", "divisions", "any"]
+    least: int = 0
+    least_from: str = ""
+    """Another option, whose value replaces `least` where it is given."""
+    most: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllocatorParser(Ranged):
+    FILE, TABLE, KEY = "variables", "allocator_parser", ("versions",)
+    names: tuple[str, ...]
+    """The variables that it reads: only the first that is set."""
+    checks_punctuation: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NcclTuning(Ranged):
+    FILE, TABLE, KEY = "variables", "nccl_tuning", ("versions",)
+    algorithms: tuple[str, ...]
+    protocols: tuple[str, ...]
+    strict: bool = False
+    """It takes `collective:list` sections, refuses unknown words, and has no algorithm to fall back on."""
+    needs_protocol: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class NcclCollective(Row):
+    FILE, TABLE, KEY = "variables", "nccl_collective", ("name",)
+    name: str
+    algorithms: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlightRecorder(Ranged):
+    FILE, TABLE, KEY = "variables", "flight_recorder", ("versions",)
+    names: tuple[str, ...]
+    """The variables that size its buffer; the first that is set wins."""
+    default: int
+    pipe_needs_old_name: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Names(Ranged):
+    FILE, TABLE, KEY = "variable_names", "names", ("names",)
+    program: Program
+    names: str
+    """Separated by white space. One that ends in `*` is a prefix."""
+    numeric: bool = False
+    """NCCL reads them with strtoll."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rename(Row):
+    FILE, TABLE, KEY = "variable_names", "rename", ("old",)
+    old: str
+    new: str
+
+
+def was_examined(matrix: Matrix, program: Program, version: Version) -> bool:
+    return any(row.program == program and row.covers(version) for row in matrix.rows(Examined))
+
+
+def known_names(matrix: Matrix) -> dict[str, Names]:
+    return matrix.derived(_by_name)
+
+
+def _by_name(matrix: Matrix) -> dict[str, Names]:
+    return {name: row for row in matrix.rows(Names) for name in row.names.split()}
