@@ -85,7 +85,7 @@ def test_look_alikes_are_quiet(assignment):
 @pytest.mark.parametrize(
     ("torch", "value", "kind", "new"),
     [
-        (T211, "max_split_size_mb:64, expandable_segments:true", "auto", "max_split_size_mb:64, expandable_segments:True"),
+        (T211, "backend:native, expandable_segments:true", "auto", "backend:native, expandable_segments:True"),
         (T26, "expandable_segments=1", "auto", "expandable_segments:True"),
         (T26, '"expandable_segments:False"', "auto", "expandable_segments:False"),
         (T26, "expandable_segments:True\r", "auto", "expandable_segments:True"),
@@ -98,7 +98,7 @@ def test_look_alikes_are_quiet(assignment):
         (T26, "per_process_memory_fraction:0.5", "confirm", None),
         (T211, "expandable_segments", "confirm", None),
     ],
-)  # fmt: skip
+)
 def test_allocator_settings_are_repaired_token_by_token(torch, value, kind, new):
     assert verdict(stack({ALLOC: value}, torch)) == ("allocator-config-invalid", "error", kind, {ALLOC: new})
 
@@ -118,8 +118,9 @@ def test_what_a_release_newer_than_the_matrix_accepts_is_unknown(matrix):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "rocm"])
-def test_other_builds_have_no_cuda_allocator(backend):
-    assert about_variables(with_torch(stack({ALLOC: "x", ARCHS: "x,"}), backend=backend, cuda=None)) == []
+def test_other_builds_do_not_read_cudas_variables(backend):
+    env = stack({ALLOC: "x", ARCHS: "x,", "TORCH_NCCL_NAN_CHECK": "x"})
+    assert about_variables(with_torch(env, backend=backend, cuda=None)) == []
 
 
 @pytest.mark.parametrize(
@@ -334,9 +335,9 @@ def test_asking_for_the_flight_recorder_switches_it_on():
 
 
 PIECES = (
-    *"0 1 9.0 8.0 128 +PTX Ring tree LL allreduce Hopper GPU- True true 4M".split(),
-    *"expandable_segments max_split_size_mb roundup_power2_divisions backend native".split(),
-    *",;:^[]=\"- \n٣²",
+    *["0", "1", "9.0", "8.0", "128", "+PTX", "Ring", "tree", "LL", "allreduce", "Hopper", "GPU-", "True", "true", "4M"],
+    *["expandable_segments", "max_split_size_mb", "roundup_power2_divisions", "backend", "native"],
+    *',;:^[]="- \n٣²',
 )
 VALUES = st.lists(st.sampled_from(PIECES), max_size=7).map("".join) | st.text(max_size=8)
 

@@ -59,6 +59,10 @@ class _Allocator:
     """The options of all releases, so that a newer one is not taken for a slip."""
     examined: bool
 
+    def _meant(self, name: str) -> str | None:
+        # A release that the matrix does not know may have a new option with a similar name.
+        return respelt(name, self.every_name, cutoff=0.8 if self.examined else 0.96)
+
     def complaint(self, value: str) -> str | None:
         rest = re.sub(" " if self.checks_punctuation else r"\s", "", value)
         while rest:
@@ -69,7 +73,7 @@ class _Allocator:
             if name in self.options:
                 if not _takes(self.options[name], text, value):
                     return f"{name} does not take {text!r}"
-            elif self.examined or respelt(name, self.every_name):
+            elif self.examined or self._meant(name):
                 return f"this release has no option {name!r}"
             else:
                 raise Undecided(f"the matrix does not know whether this torch has the allocator option {name!r}")
@@ -79,17 +83,18 @@ class _Allocator:
     def repaired(self, value: str) -> tuple[str, bool]:
         """The value with only its offending parts changed, and whether every option survived."""
         kept, whole = "", True
-        for gap, word, text in _LOOSE_OPTION.findall(bare(value)):
-            name = respelt(word, self.every_name)
+        for gap, word, typed in _LOOSE_OPTION.findall(bare(value)):
+            name, text = self._meant(word), bare(typed)
             if option := self.options.get(name or ""):
-                text = bare(text)
                 if option.kind == "switch" and switch(text) is not None:
                     text = str(switch(text))
                 elif option.kind == "backend":
                     text = respelt(text, _BACKENDS) or text
             pair = f"{name or word}:{text}"
             well_formed = re.fullmatch(r"\w+:(\[[^\]]*\]|[^,:\[\]]+)", pair) is not None
-            if well_formed and (_takes(option, re.sub(r"\s", "", text), value) if option else not (name or self.examined)):
+            if well_formed and (
+                _takes(option, re.sub(r"\s", "", text), value) if option else not (name or self.examined)
+            ):
                 kept += ("" if not kept else gap if gap.strip(" ") == "," else ",") + pair
             else:
                 whole = False

@@ -46,9 +46,9 @@ def flight_recorder_records(env: Snapshot, matrix: Matrix) -> Findings:
     else:
         return
 
-    size = str(asked[0] if asked else max(row.default for row in rows))
-    changes = [VariableChange(name, env.variables.get(name), size, "environment", title) for name in missing]
-    steps = [f"set {name}={size}" for name in missing]
+    entries = str(asked[0] if asked else max(row.default for row in rows))
+    changes = [VariableChange(name, env.variables.get(name), entries, "environment", title) for name in missing]
+    steps = [f"set {name}={entries}" for name in missing]
     if TYPO in sizes:
         changes.append(VariableChange(TYPO, env.variables[TYPO], None, "environment", "nothing reads it"))
         steps.append(f"unset {TYPO}")

@@ -66,14 +66,13 @@ def leading_number(value: str) -> int | None:
     return int(match[0]) if match else None
 
 
-def respelt(word: str, choices: Iterable[str]) -> str | None:
+def respelt(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
     """The one choice that `word` evidently stands for."""
 
     def plain(text: str) -> str:
         return re.sub(r"[\s_'\"-]", "", text.lower())
 
-    spellings = {plain(choice): choice for choice in choices}
-    if plain(word) in spellings:
-        return spellings[plain(word)]
-    close = difflib.get_close_matches(plain(word), spellings, n=2, cutoff=0.8)
-    return spellings[close[0]] if len(close) == 1 else None
+    scores = {choice: difflib.SequenceMatcher(None, plain(word)[:200], plain(choice)).ratio() for choice in choices}
+    best, *others = sorted(scores, key=scores.__getitem__, reverse=True) or [""]
+    clear = scores.get(best) == 1 or all(scores[best] - scores[other] > 0.1 for other in others)
+    return best if clear and scores.get(best, 0) >= cutoff else None

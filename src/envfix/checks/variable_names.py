@@ -1,7 +1,5 @@
 """Names that the installed version does not read, has renamed, or that look like a slip."""
 
-from os.path import commonprefix
-
 from envfix.checks.engine import Findings, check
 from envfix.checks.flight_recorder import SIZE_NAMES
 from envfix.checks.setting import names_set, set_to, shown, targets_nvidia, version_of
@@ -21,7 +19,7 @@ def _is_slip(name: str, known: str) -> bool:
     one, other = name.upper().replace("_", ""), known.replace("_", "")
     if abs(len(one) - len(other)) > 1:
         return False
-    same = len(commonprefix([one, other]))
+    same = next((at for at, pair in enumerate(zip(one + "$", other + "^", strict=False)) if pair[0] != pair[1]), 0)
     one, other = one[same:], other[same:]
     changed = one[1:] == other[1:] and (not one or same + len(one) >= _SHORTEST)
     return changed or one[1:] == other or one == other[1:] or one[1::-1] + one[2:] == other

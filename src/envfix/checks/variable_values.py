@@ -24,6 +24,8 @@ def _is_read(env: Snapshot, matrix: Matrix, rule: ValueRule, name: str) -> bool:
     version = version_of(env, rule.program)
     if rule.program == "cuda":
         return True
+    if rule.needs_cuda and env.torch and env.torch.backend == "cpu" and rule.program == "torch":
+        return False
     # A line of nccl.conf reaches NCCL alone.
     if version is None or not rule.covers(version) or (rule.program != "nccl" and name not in (env.variables or {})):
         return False

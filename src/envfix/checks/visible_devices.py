@@ -67,8 +67,8 @@ def _selected(value: str, gpus: Sequence[Gpu] | None) -> list[str]:
 def _meant(value: str, gpus: Sequence[Gpu] | None) -> list[str]:
     """The entries, once each, that a person would read out of it and that exist."""
     entries: dict[str, str] = {}
-    for word in re.split(r"[\s,;\[\]()'\"]+", value):
-        word = word[:4].upper() + word[4:] if word.upper().startswith(_UUID) else word.removeprefix("cuda:")
+    for typed in re.split(r"[\s,;\[\]()'\"]+", value):
+        word = typed[:4].upper() + typed[4:] if typed.upper().startswith(_UUID) else typed.removeprefix("cuda:")
         span = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", word)
         spelt = map(str, range(int(span[1]), int(span[2] or span[1]) + 1)) if span else [word] * word.startswith(_UUID)
         for entry in spelt:

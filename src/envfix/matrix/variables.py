@@ -39,6 +39,8 @@ class ValueRule(Ranged):
     """A regular expression for the whole value."""
     expected: str
     spellings: tuple[str, ...] = ()
+    needs_cuda: bool = True
+    """False for a variable of torch that a CPU build reads too."""
     is_switch: bool = False
     """Words such as `on` and `true` evidently stand for 1, and their opposites for 0."""
     outcome: Literal["fails", "ignored"]
