@@ -1,5 +1,6 @@
 """Faults of the host's network on a real GPU: each stops a real job first."""
 
+import glob
 import os
 import subprocess
 import sys
@@ -24,7 +25,7 @@ LOADER = """
 import torch
 list(torch.utils.data.DataLoader(torch.ones(8, 8 << 20), batch_size=4, num_workers=1, timeout=5))
 """
-no_rdma = pytest.mark.skipif(os.path.isdir("/sys/class/infiniband"), reason="needs a machine without RDMA")
+no_rdma = pytest.mark.skipif(bool(glob.glob("/sys/class/infiniband/*")), reason="needs a machine without RDMA")
 
 
 def job(variables):
