@@ -1,16 +1,14 @@
 """Trying variable fixes, and keeping those that a fresh process confirms. `run` and `env` share it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 
 from envfix.launch.variables import changed, combine, in_sequence
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
-from envfix.model.findings import Finding, Report, VariableChange
+from envfix.model.findings import Finding, VariableChange
 from envfix.model.job import Withheld
 from envfix.model.snapshot import Fleet
 from envfix.resolve.advice import diagnose
-from envfix.resolve.scope import within_scope
 
 Look = Callable[[Mapping[str, str]], Fleet]
 """Collects afresh, under these variables."""
@@ -43,7 +41,7 @@ class Fixing:
         self._reasons: dict[tuple[str, str], str] = {}
         self.changes: tuple[VariableChange, ...] = ()
         self.fleet = look(environ)
-        self.report = self._judge(self.fleet)
+        self.report = diagnose(self.fleet, matrix, ignore=ignore)
 
     @property
     def withheld(self) -> tuple[Withheld, ...]:
@@ -69,10 +67,6 @@ class Fixing:
                     break  # the other fixes started from values that may be gone now
         return self
 
-    def _judge(self, fleet: Fleet) -> Report:
-        report = diagnose(fleet, self._matrix, ignore=self._ignore)
-        return replace(report, findings=tuple(within_scope(one, fleet, self._matrix) for one in report.findings))
-
     def _objection(self, finding: Finding, agreed: set[tuple[str, str]]) -> str | None:
         if reason := next(filter(None, map(self._obstacle, _changes(finding))), None):
             return reason
@@ -90,7 +84,7 @@ class Fixing:
             fleet = self._look(environ)
         except (InputError, OSError) as error:
             return f"trying it failed: {error}"
-        report = self._judge(fleet)
+        report = diagnose(fleet, self._matrix, ignore=self._ignore)
         for left in report.of("error", "warning"):
             tried = next((one for one in findings if one.key == left.key and one.severity == left.severity), None)
             further = any(environ.get(one.name) != one.new and not one.node_file for one in _changes(left))
