@@ -50,8 +50,8 @@ def verdicts(venv):
     return [(one.severity, one.id) for one in found(snapshot(venv))]
 
 
-def target(venv, driver="580.65.06"):
-    return envfix.Target(python=venv.path, gpus=("H100",), driver=driver)
+def target(venv):
+    return envfix.Target(python=venv.path, gpus=("H100",), driver="580.65.06")
 
 
 def repair(venv, wheels, **options):
@@ -97,8 +97,8 @@ def uv_killed(venv, wheels):
 
 
 def pip_killed(venv, wheels):
-    for name in ("torch", "torch-2.6.0.dist-info"):
-        (venv.site / name).rename(venv.site / f"~{name[1:]}")
+    for path in (venv.site / "torch", *venv.site.glob("torch-*.dist-info")):
+        path.rename(venv.site / f"~{path.name[1:]}")
 
 
 def pip_killed_at_the_end(venv, wheels):
@@ -107,7 +107,7 @@ def pip_killed_at_the_end(venv, wheels):
 
 
 def no_metadata(venv, wheels):
-    shutil.rmtree(venv.site / "torch-2.6.0.dist-info")
+    shutil.rmtree(next(venv.site.glob("torch-*.dist-info")))
 
 
 def record_cut_short(venv, wheels):
@@ -168,6 +168,21 @@ def test_the_stale_version_goes_with_the_files_that_only_it_had(stack, wheels):
     repair(stack, wheels)
     assert stack.versions()["six"] == "1.17"
     assert [path.name for path in (stack.site / "six").iterdir()] == ["__init__.py"]
+
+
+def test_metadata_stays_where_the_files_bear_out_neither_version(stack, wheels):
+    newer_copied_over(stack, wheels)
+    (stack.site / "six-1.17.dist-info/RECORD").unlink()
+    assert verdicts(stack) == [("note", "duplicate-metadata")]
+
+
+@pytest.mark.parametrize("fault", [uv_killed, pip_killed, no_metadata])
+def test_a_variant_from_the_pytorch_index_comes_back_as_it_was(venv, wheels, index, fault):
+    venv.install("torch==2.11.0+cu128", "--find-links", wheels.parent / "whl/cu128", links=wheels)
+    fault(venv, wheels)
+    applied = envfix.apply(target=target(venv), indexes=envfix.Indexes(torch_index=index.torch), probes=False)
+    assert (applied.outcome, list(actions(applied))) == ("applied", ["torch"])
+    assert venv.run("import torch; print(torch.__version__)").stdout == "2.11.0+cu128\n"
 
 
 def test_a_wheel_that_another_package_needs_stays(stack, wheels):
@@ -265,6 +280,13 @@ def test_a_wrong_torchvision_on_pythonpath_is_cured_by_dropping_that_entry(stack
 
     (old / "my_model.py").touch()
     assert found(snapshot(stack, PYTHONPATH=path))[0].fix.kind == "confirm"
+
+
+def test_run_drops_the_shadowing_entry_for_the_job(stack, wheels, tmp_path):
+    old = unpack(wheels, tmp_path / "old", "torchvision==0.23.0")
+    job = f"{JOB}, os; print(os.environ['PYTHONPATH'])"
+    run = stack.envfix("run", "--", stack.python, "-c", job, env={"PYTHONPATH": f"{old}:/project"})
+    assert (run.status, run.stdout) == (0, "/project\n"), run.stderr
 
 
 def test_an_override_that_works_is_a_note(stack, wheels, tmp_path):

@@ -22,9 +22,12 @@ def one_version_of_each(env: Snapshot, matrix: Matrix) -> Findings:
         harmless = first.version == package.version and ".egg-info" in first.metadata + package.metadata
         if package.location == first.location and package.metadata != first.metadata and not harmless:
             stale.setdefault(package.name, []).append(package)
+    # Where the files bear out neither version, there is no telling which to keep.
+    doubtful = {one.package for one in env.files.damage if any(path.endswith(".py") for path in one.changed)}
     for name, others in stale.items():
         package = env.installed[name]
         ours = env.python.owns(package.location) and all(one.origin == "index" for one in others)
+        ours = ours and name not in doubtful
         summary = f"discard {listed([one.metadata for one in others])}"
         yield DUPLICATE_METADATA.found(
             f"{package} also has the metadata of {listed([one.version for one in others])}",
