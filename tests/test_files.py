@@ -138,7 +138,7 @@ FAULTS = [
     (uv_killed, "error", "files-missing", REINSTALL_TORCH),
     (pip_killed, "error", "files-missing", REINSTALL_TORCH),
     (pip_killed_at_the_end, "warning", "install-leftovers", {}),
-    (no_metadata, "warning", "metadata-damaged", REINSTALL_TORCH),
+    (no_metadata, "warning", "metadata-damaged", {"torch": "replace"}),
     (record_cut_short, "warning", "metadata-damaged", REINSTALL_TORCH),
     (newer_copied_over, "warning", "duplicate-metadata", {}),
     (empty_dist_info, "warning", "duplicate-metadata", {}),
@@ -287,6 +287,14 @@ def test_run_drops_the_shadowing_entry_for_the_job(stack, wheels, tmp_path):
     job = f"{JOB}, os; print(os.environ['PYTHONPATH'])"
     run = stack.envfix("run", "--", stack.python, "-c", job, env={"PYTHONPATH": f"{old}:/project"})
     assert (run.status, run.stdout) == (0, "/project\n"), run.stderr
+
+
+def test_apply_does_not_fit_the_environment_to_a_torch_that_it_takes_off_the_path(stack, wheels, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(unpack(wheels, tmp_path / "old", "torch==2.10.0")))
+    assert stack.run(JOB).returncode != 0
+    applied = repair(stack, wheels)
+    assert (applied.outcome, actions(applied), applied.plan.manual) == ("applied", {}, ())
+    assert stack.run(JOB).returncode == 0
 
 
 def test_an_override_that_works_is_a_note(stack, wheels, tmp_path):

@@ -14,8 +14,7 @@ from envfix.problems.files import PACKAGE_SHADOWED
 @check(PACKAGE_SHADOWED)
 def nothing_harmful_comes_first(env: Snapshot, matrix: Matrix) -> Findings:
     for shadow in env.files.shadows if env.files else ():
-        rest = tuple(package for package in env.packages or () if package.location != shadow.location)
-        without = replace(env, packages=rest, torch=shadow.torch)
+        without = unshadowed(env, shadow)
         names = [name for name in shadow.packages if name in env.installed and name in without.installed]
         harm = _cured(env, without, matrix)
         culprits = [name for name in names if harm and name == harm.subject]
@@ -34,6 +33,21 @@ def nothing_harmful_comes_first(env: Snapshot, matrix: Matrix) -> Findings:
             subject=shadow.location,
             severity=harm.severity if harm else "note",
         )
+
+
+def unshadowed(env: Snapshot, shadow: Shadow) -> Snapshot:
+    """The snapshot without that folder. What was read from the files of a torch in it says nothing of the next."""
+    rest = tuple(package for package in env.packages or () if package.location != shadow.location)
+    files = env.files and replace(
+        env.files,
+        damage=tuple(one for one in env.files.damage if one.location != shadow.location),
+        shadows=tuple(one for one in env.files.shadows if one != shadow),
+    )
+    after = replace(env, packages=rest, torch=shadow.torch, files=files)
+    if shadow.torch != env.torch:
+        return replace(after, libraries=None, linking=None, comms=None)
+    addons = tuple(one for one in env.linking.addons if one.name not in shadow.packages) if env.linking else ()
+    return replace(after, linking=env.linking and replace(env.linking, addons=addons))
 
 
 def _cured(env: Snapshot, without: Snapshot, matrix: Matrix) -> Finding | None:

@@ -59,7 +59,7 @@ def _without_metadata(folder: str, earlier: Sequence[Package], python: Interpret
         if not any(one.name == name and (one.location == folder or one.origin == "editable") for one in earlier):
             # Only a label shows that a reinstall would bring the same build.
             origin: Origin = "index" if version.local or not python.owns(folder) else "local"
-            found.append(Package(name, version.public, folder, origin=origin))
+            found.append(Package(name, str(version), folder, origin=origin))
     return found
 
 

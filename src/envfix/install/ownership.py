@@ -38,7 +38,7 @@ def departing_files(plan: Plan, packages: Sequence[Package], python: Interpreter
 
 
 def _may_be_overwritten(package: Package, action: str, discarded: set[str]) -> bool:
-    """Whether the new files may go over the old ones unlisted. A reinstall that adds a label is a `replace`."""
+    """Whether the new files may go over the old ones unlisted. Without metadata, a reinstall can be a `replace`."""
     return action == "reinstall" or package.source in discarded or (action == "replace" and not package.source)
 
 
