@@ -68,7 +68,7 @@ def _stops_jobs(env: Snapshot, matrix: Matrix, package: Package) -> bool:
 
 
 def _evidence(package: Package, paths: Sequence[str], label: str = "found") -> Evidence:
-    return Evidence(listed(list(paths), 3), package.location, label)
+    return Evidence(", ".join(paths[:2]) + " and others" * (len(paths) > 2), package.location, label)
 
 
 def _lost(env: Snapshot, matrix: Matrix, package: Package, damage: Damage) -> Finding:

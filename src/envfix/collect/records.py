@@ -158,6 +158,9 @@ def _damage(record: _Record, faults: Mapping[str, State | Package]) -> Damage:
         return [path for path, fault in faults.items() if fault == state]
 
     package, missing, broken, changed = record.package, having("missing"), having("broken"), having("changed")
+    if missing and not os.path.exists(f"{package.source}/INSTALLER"):
+        # Installers write that last, so these are half-copied files and not edits.
+        broken, changed = broken + changed, []
     code = [entry.path for entry in record.entries if entry.size != 0 and "/bin/" not in entry.path]
     holders = {fault.source: fault for fault in faults.values() if isinstance(fault, Package)}
     return Damage(
