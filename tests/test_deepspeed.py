@@ -172,7 +172,8 @@ def test_a_login_node_sees_the_crash_in_the_files_and_plans_the_upgrade(venv, tm
     torch_wheel(wheels, "2.6.0", "cu126", "sm_50 sm_80 sm_86 sm_89 sm_90 sm_90a")
     for version in ("0.17.6", "0.18.9", "0.19.5"):
         files = {"deepspeed/git_version_info_installed.py": record(version, "0.0", "0.0", built=False)}
-        make_wheel(wheels, "deepspeed", version, files, requires=["torch"])
+        make_wheel(wheels, "deepspeed", version, files, requires=["torch", "ninja"])
+    make_wheel(wheels, "ninja", "1.11", scripts={"ninja": "ninja:main"})
     venv.install("deepspeed==0.17.6", links=wheels)
 
     doctor = venv.envfix("doctor", "--json")

@@ -55,6 +55,7 @@ def test_triton_without_compiler_or_headers_is_a_warning_only_where_it_would_run
         ({"toolkit": toolkit("12.4", has_headers=False)}, "nvcc-missing", None),
         ({"has_ninja": False}, "ninja-missing", None),
         ({"has_python_h": False}, "python-headers-missing", None),
+        ({"missing_setuptools": ("torch",)}, "setuptools-missing", None),
         ({"cxx": Compiler("c++")}, "compiler-missing", None),
         ({"variables": {"TORCH_CUDA_ARCH_LIST": "9.0;10.0"}}, "nvcc-lacks-gpu", "note"),
         ({"toolkit": toolkit("12.4", max_gcc=13), "nvcc_host": gcc(14)}, "host-compiler-unsupported", "note"),
@@ -260,6 +261,17 @@ def test_ninja_and_headers_are_looked_for_in_the_environment(read, python, tmp_p
     assert (tools.has_ninja, tools.ninja_needs_activation, tools.has_python_h) == (True, True, True)
     assert not read(interpreter=moved, PATH=f"{tmp_path}/s").ninja_needs_activation
     assert verdicts(machine(TORCH, DEEPSPEED, ninja_needs_activation=True)) == [("ninja-missing", "note")]
+
+
+def test_setuptools_is_missed_only_by_the_builders_that_import_it(read, python, tmp_path):
+    here = replace(python, sys_path=(str(tmp_path),))
+    write_tree(tmp_path, {"torch/utils/cpp_extension.py": "import os\nimport setuptools\n"})
+    write_tree(tmp_path, {"triton/runtime/build.py": "import os\n"})
+    assert read(interpreter=here).missing_setuptools == ("torch",)
+    write_tree(tmp_path, {"setuptools/__init__.py": ""})
+    assert read(interpreter=here).missing_setuptools == ()
+    assert verdicts(machine(TORCH, TRITON, missing_setuptools=("torch",))) == []
+    assert verdicts(machine(TORCH, TRITON, missing_setuptools=("triton",))) == [("setuptools-missing", "warning")]
 
 
 def test_libraries_count_wherever_the_linker_looks(read, python, tmp_path):

@@ -24,6 +24,7 @@ from envfix.problems.toolchain import (
     NVCC_MISMATCH,
     NVCC_MISSING,
     PYTHON_HEADERS_MISSING,
+    SETUPTOOLS_MISSING,
 )
 
 _NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -39,6 +40,7 @@ def extension_obstacles(env: Snapshot, matrix: Matrix, torch: Torch, gpus: Seque
         tools = known(env.toolchain, "the toolchain")
         findings += [missing_compiler(env, one) for one in (tools.cxx, tools.nvcc_host) if one and not one.path]
         findings += missing_python_h(env, tools)
+        findings += missing_setuptools(env, tools, "torch")
         findings += _missing_ninja(env, tools)
         for finding in _toolkit_obstacles(env, matrix, tools, torch, gpus):
             findings.append(finding)
@@ -172,9 +174,17 @@ def missing_python_h(env: Snapshot, tools: Toolchain) -> Iterator[Finding]:
 
 def _missing_ninja(env: Snapshot, tools: Toolchain) -> Iterator[Finding]:
     if tools.has_ninja is False:
-        intent = Intent("reinstall" if "ninja" in env.installed else "require", "ninja")
-        fix = Fix("auto", "install ninja", packages=(intent,))
+        fix = _install_wheel(env, "ninja")
         yield NINJA_MISSING.found("ninja is neither in the environment nor on PATH", fix=fix, severity="warning")
+
+
+def missing_setuptools(env: Snapshot, tools: Toolchain, builder: str) -> Iterator[Finding]:
+    if builder in tools.missing_setuptools:
+        yield SETUPTOOLS_MISSING.found("setuptools is not installed", fix=_install_wheel(env, "setuptools"))
+
+
+def _install_wheel(env: Snapshot, name: str) -> Fix:
+    return Fix("auto", f"install {name}", packages=(Intent("reinstall" if name in env.installed else "require", name),))
 
 
 def install_package(host: Host, what: str, *, apt: str, dnf: str) -> Fix:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from envfix.checks.build import triton_of
-from envfix.checks.buildable import extension_obstacles, missing_compiler, missing_python_h, unset
+from envfix.checks.buildable import extension_obstacles, missing_compiler, missing_python_h, missing_setuptools, unset
 from envfix.checks.deepspeed import compile_targets, compiles_ops, deepspeed_release
 from envfix.checks.engine import Findings, Undecided, check
 from envfix.checks.facts import capabilities
@@ -20,6 +20,7 @@ from envfix.problems.toolchain import (
     NVCC_MISMATCH,
     NVCC_MISSING,
     PYTHON_HEADERS_MISSING,
+    SETUPTOOLS_MISSING,
     TRITON_PATH_WRONG,
 )
 
@@ -35,6 +36,7 @@ _MISFITS = (NVCC_MISMATCH.id, NVCC_LACKS_GPU.id, HOST_COMPILER_UNSUPPORTED.id)
     COMPILER_MISSING,
     PYTHON_HEADERS_MISSING,
     NINJA_MISSING,
+    SETUPTOOLS_MISSING,
 )
 def toolchain_serves_packages(env: Snapshot, matrix: Matrix) -> Findings:
     """Each fault once, as gravely as its neediest user makes it."""
@@ -84,7 +86,8 @@ def _for_triton(env: Snapshot, tools: Toolchain) -> Findings:
     if compiler and not compiler.path and (compiler.variable or env.gpus):
         yield _needed_by(missing_compiler(env, compiler), user, "error" if compiler.variable else "warning")
     if env.gpus:
-        yield from (_needed_by(finding, user, "warning") for finding in missing_python_h(env, tools))
+        for finding in (*missing_python_h(env, tools), *missing_setuptools(env, tools, "triton")):
+            yield _needed_by(finding, user, "warning")
 
 
 def _for_any_build(env: Snapshot, tools: Toolchain, obstacles: tuple[Finding, ...]) -> Findings:

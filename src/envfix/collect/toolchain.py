@@ -20,6 +20,7 @@ _OTHER_HOMES = ("/usr/local/cuda*", "/opt/cuda*")
 _SYSTEM_HEADERS = ("/usr/include", "/usr/local/include")
 _SYSTEM_LIBRARIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/lib64")
 _PTXAS_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
+_BUILDERS = {"torch": "torch/utils/cpp_extension.py", "triton": "triton/runtime/build.py"}
 _read = SystemFiles().read
 
 
@@ -48,6 +49,7 @@ def read_toolchain(reading: Reading) -> Toolchain | None:
         has_ninja=has_ninja,
         ninja_needs_activation=has_ninja and not shutil.which("ninja", path=reading.environ.get("PATH")),
         has_python_h=_has_python_h(reading),
+        missing_setuptools=_missing_setuptools(reading.python.sys_path),
         has_libaio=_links(reading, ("libaio.so", "libaio.a"), _linker_folders(environ)) if deepspeed else None,
         ptxas={name: programs.cuda_release(environ[name]) for name in _PTXAS_VARIABLES if environ.get(name)},
         triton_links_libcuda=_links(reading, ("libcuda.so", "libcuda.so.1"), [libcuda]) if libcuda else None,
@@ -109,6 +111,13 @@ def _has_python_h(reading: Reading) -> bool | None:
         return None
     base = f"{python.base_prefix}/include/{os.path.basename(python.scheme['include'])}"
     return _first([python.scheme["include"], base, *_header_folders(reading)], "Python.h") is not None
+
+
+def _missing_setuptools(sys_path: tuple[str, ...]) -> tuple[str, ...]:
+    if _first(sys_path, "setuptools/__init__.py"):
+        return ()
+    sources = {name: _read(_first(sys_path, path) or "") or "" for name, path in _BUILDERS.items()}
+    return tuple(name for name, source in sources.items() if "import setuptools" in source.splitlines())
 
 
 def _deepspeed_ops(location: str) -> PrebuiltOps | None:

@@ -87,6 +87,8 @@ class Toolchain:
     ninja_needs_activation: bool = False
     """Only the environment has one, and the environment is not on PATH now."""
     has_python_h: bool | None = None
+    missing_setuptools: tuple[str, ...] = ()
+    """Where there is no setuptools, those of `torch` and `triton` whose builders import it."""
     has_libaio: bool | None = None
     """Whether `-laio` links. Read only beside DeepSpeed."""
     ptxas: Mapping[str, Version | None] = field(default_factory=dict)

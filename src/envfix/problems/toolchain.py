@@ -55,6 +55,14 @@ PYTHON_HEADERS_MISSING = Problem(
     "Triton's launchers, and so torch.compile, include Python.h, as extensions do.",
     "install the development package of this Python",
 )
+SETUPTOOLS_MISSING = Problem(
+    "setuptools-missing",
+    "error",
+    Layer.TOOLCHAIN,
+    "torch's extension builder and older Tritons import setuptools without always requiring it, and uv's environments "
+    "start without it.",
+    "install setuptools",
+)
 TRITON_PATH_WRONG = Problem(
     "triton-path-wrong",
     "warning",
