@@ -3,10 +3,7 @@
 import shlex
 
 from envfix.cli.options import AlwaysOffline, Ignore, Json, Strict, TorchIndex, with_options
-from envfix.cli.render import show_report
-from envfix.cli.screen import emit_json, out
-from envfix.model.codec import document
-from envfix.model.errors import Exit
+from envfix.cli.reporting import Format, deliver
 from envfix.model.findings import Report
 from envfix.model.request import Target
 from envfix.workflows.doctor import doctor
@@ -19,6 +16,7 @@ def command(
     strict: Strict = False,
     torch_index: TorchIndex = None,
     offline: AlwaysOffline = False,
+    form: Format = "text",
     json: Json = False,
 ) -> int:
     """Show the stack and what is wrong with it. Uses no network and changes nothing.
@@ -29,11 +27,7 @@ def command(
       envfix doctor --python .venv --gpu H100 --driver 550.163.01
     """
     report = doctor(target, ignore=ignore or (), torch_index=torch_index)
-    if json:
-        emit_json(document("report", report))
-    else:
-        show_report(out(), report, _next_step(report, target))
-    return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE
+    return deliver(report, "json" if json else form, _next_step(report, target), strict=strict)
 
 
 def same_target(command: str, target: Target) -> str:

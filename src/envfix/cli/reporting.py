@@ -1,0 +1,29 @@
+"""The forms in which `doctor` and `explain` give a report."""
+
+import platform
+from typing import Annotated, Literal
+
+from typer import Option
+
+from envfix.cli.render import show_report
+from envfix.cli.screen import emit_json, out
+from envfix.model.codec import document
+from envfix.model.errors import Exit
+from envfix.model.findings import Report
+
+Format = Annotated[
+    Literal["text", "markdown", "json"],
+    Option("--format", help="`markdown` is for a bug tracker: it hides user names, hosts, addresses and tokens."),
+]
+
+
+def deliver(report: Report, form: str, next_step: str, *, strict: bool = False) -> Exit:
+    if form == "json":
+        emit_json(document("report", report))
+    elif form == "markdown":
+        from envfix.emit.markdown import as_markdown
+
+        print(as_markdown(report, [platform.node()]), end="")
+    else:
+        show_report(out(), report, next_step)
+    return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE
