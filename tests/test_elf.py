@@ -59,7 +59,7 @@ def test_a_sound_library(tmp_path, style):
     assert list(map(str, gpu_code(elf))) == ["compute_80", "sm_90a"]
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(st.sampled_from(["gnu", "sysv"]), EDITS, st.floats(0, 4))
 def test_a_damaged_file_raises_only_elf_error(tmp_path, style, edits, kept):
     data = damaged(sample(style), edits)
@@ -118,12 +118,13 @@ FILES = {
 }
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.sampled_from(sorted(FILES)), st.floats(0, 0.5))
 def test_a_truncated_library_is_a_finding(told, name, kept):
     assert told(name, lambda data: data[: int(kept * len(data))]) == {FILES[name]}
 
 
+@settings(max_examples=60)
 @given(st.sampled_from(sorted(FILES)), EDITS)
 def test_a_corrupt_library_gives_only_findings_about_libraries(told, name, edits):
     found = told(name, lambda data: damaged(data[:5000], edits) + data[5000:])

@@ -199,10 +199,11 @@ def test_a_stub_does_harm_only_under_the_drivers_name(gpu_machine, driver, tmp_p
     assert (faults(report), after(report.findings[0])) == ([("error", "driver-stub")], {"LD_LIBRARY_PATH": driver})
 
 
-def test_the_only_folder_with_the_driver_is_not_dropped(gpu_machine, shared, tmp_path):
-    folder = write(driver_libraries(tmp_path / "driver"), nvjitlink(1))
-    (change,) = gpu_machine(folder).findings[0].fix.env
-    assert (change.new, change.dropped) == (f"{shared.site}/nvidia/nvjitlink/lib:{folder}", ())
+@pytest.mark.parametrize("forward", [False, True])
+def test_the_folder_with_the_working_driver_is_not_dropped(gpu_machine, driver, shared, tmp_path, forward):
+    folders = [write(compat(tmp_path / "compat", "590.44.01"), nvjitlink(1)), *[driver] * forward]
+    (change,) = gpu_machine(*folders).findings[0].fix.env
+    assert (change.new, change.dropped) == (":".join([f"{shared.site}/nvidia/nvjitlink/lib", *folders]), ())
 
 
 def with_nccl(torch, gpus, driver, cuda, archs):

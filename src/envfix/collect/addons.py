@@ -115,7 +115,11 @@ class _Examination:
         own = {os.path.basename(path) for path in self._linkage.binaries.of[self._package.name]}
         missing = [one for one in faults if one.kind == "missing" and one.library.soname not in self._process.names]
         # What is absent may have had the symbols, and so may torch's own libraries while they fail to load.
-        unsure = missing or any(fault.kind in ("missing", "corrupt") for fault in self._linkage.faults)
+        unsure = (
+            missing
+            or not self._process.disk.knows_system
+            or any(fault.kind in ("missing", "corrupt") for fault in self._linkage.faults)
+        )
         return [
             *(one for one in missing if one.library.soname not in own and self._misses(one.library.soname, with_torch)),
             *(one for one in faults if one.kind == "corrupt" or (one.kind == "symbol" and not unsure)),

@@ -95,6 +95,11 @@ class Detours:
                 return False
         except ElfError:
             return False
+        for name in DRIVER_LIBRARIES if soname not in DRIVER_LIBRARIES else ():
+            # The folder may also hold the libcuda that forward compatibility depends on.
+            old, new = self._before.library(name), after.library(name)
+            if old and new and not old.stub and old.version != new.version:
+                return False
         another = os.path.realpath(found.path) != os.path.realpath(before.path)
         return another and self._harms_in(after) <= self._harms - {soname}
 

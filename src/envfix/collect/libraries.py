@@ -34,7 +34,7 @@ def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linkin
     libraries = [_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values())]
     modules = {name: modules_of(env.installed[name], paths) for name, paths in linkage.binaries.of.items()}
     return tuple(map(detours.added_to, libraries)), Linking(
-        traced=torch.module is not None,
+        traced=torch.module is not None and disk.knows_system,
         faults=detours.for_faults(linkage.faults),
         late_faults=detours.for_faults(linkage.late_faults),
         addons=tuple(replace(one, faults=detours.for_faults(one.faults)) for one in read_addons(reading, linkage)),

@@ -108,7 +108,7 @@ class Linkage:
             faults = [
                 LinkFault("missing", found.path, Library(name, ""))
                 for name, other in found.needs.items()
-                if other is None and name not in DRIVER_LIBRARIES
+                if other is None and name not in DRIVER_LIBRARIES and process.disk.knows_system
             ]
             needs = {name: other for name, other in found.needs.items() if other}
             every = symbols or self._doubtful(found)

@@ -18,15 +18,18 @@ _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 class Disk:
     """The files that the loader sees, each read once."""
 
-    def __init__(self, executable: str, processor: str, etc: str = "/etc") -> None:
+    def __init__(self, executable: str, processor: str) -> None:
         self._read: dict[str, Elf | ElfError | None] = {}
-        self._etc, self.processor = etc, processor
+        self.processor = processor
         program = self.read(os.path.realpath(executable))
         self.program = program if isinstance(program, Elf) else None
         multiarch = f"lib/{processor}-linux-gnu"
         debian = os.path.isdir(f"/usr/{multiarch}") and os.path.exists("/etc/debian_version")
         self.lib = multiarch if debian else "lib64"
-        self.defaults = (f"/{self.lib}", f"/usr/{self.lib}", "/lib", "/usr/lib")
+        loader = self.program.loader if self.program else None
+        self.knows_system = loader is None or os.path.realpath(loader).startswith(("/lib", "/usr/lib"))
+        """False under a relocated glibc, such as Nix's, which has a cache and default folders of its own."""
+        self.defaults = (f"/{self.lib}", f"/usr/{self.lib}", "/lib", "/usr/lib") if self.knows_system else ()
 
     def read(self, path: str) -> Elf | ElfError | None:
         """None for a file that the loader passes over."""
@@ -41,14 +44,14 @@ class Disk:
 
     def _configured(self, name: str) -> bytes:
         try:
-            with open(f"{self._etc}/{name}", "rb") as file:
+            with open(f"/etc/{name}", "rb") as file:
                 return file.read()
         except OSError:
             return b""
 
     @cached_property
     def cache(self) -> dict[str, list[str]]:
-        return parse_ld_cache(self._configured("ld.so.cache"))
+        return parse_ld_cache(self._configured("ld.so.cache")) if self.knows_system else {}
 
     @cached_property
     def preloads(self) -> list[str]:
@@ -120,7 +123,7 @@ class Process:
 
     def _register(self, found: Found) -> None:
         self.loaded.append(found)
-        # A file opened by its path answers to its name once a search comes to it; libcusolver has no soname.
+        # One without a soname, such as libcusolver 12, is recognised when a search for its name comes to it.
         self.names.setdefault((found.elf.soname if isinstance(found.elf, Elf) else None) or found.name, found)
 
     def copies(self, name: str, needer: Found | None) -> Iterator[Found]:

@@ -6,14 +6,15 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-_LOAD, _DYNAMIC = 1, 2
+_LOAD, _DYNAMIC, _INTERP = 1, 2, 3
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 14, 15, 29
 _GNU_HASH, _VERSYM, _VERDEF, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _GLOBAL, _WEAK_VERSION, _NO_BITS = 1, 2, 8
 _SYMBOL = struct.Struct("<IBBHQQ")
 _LONGEST_LIST = 4096
+_BLOCK, _BLOCKS_KEPT = 8192, 256
 
 
 class ElfError(ValueError):
@@ -37,15 +38,22 @@ class Symbol(NamedTuple):
 class Contents:
     """An open file whose every read is checked against its size."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.size = os.fstat(file.fileno()).st_size
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor, self.size = descriptor, size
+        self._blocks: dict[int, bytes] = {}
 
     def read(self, offset: int, size: int) -> bytes:
         if offset < 0 or size < 0 or offset + size > self.size:
             raise ElfError("it is cut short")
-        self._file.seek(offset)
-        data = self._file.read(size)
+        number, start = divmod(offset, _BLOCK)
+        if start + size > _BLOCK:
+            data = os.pread(self._descriptor, size, offset)
+        else:
+            if number not in self._blocks:
+                if len(self._blocks) >= _BLOCKS_KEPT:
+                    self._blocks.clear()
+                self._blocks[number] = os.pread(self._descriptor, _BLOCK, number * _BLOCK)
+            data = self._blocks[number][start : start + size]
         if len(data) != size:
             raise ElfError("it is cut short")
         return data
@@ -54,20 +62,24 @@ class Contents:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def text(self, offset: int) -> str:
-        for length in (128, 1 << 16):
+        for length in (64, 1024, 1 << 16):
             text, ended, _ = self.read(offset, min(length, self.size - offset)).partition(b"\0")
             if ended:
-                return os.fsdecode(text)
+                return text.decode(errors="surrogateescape")
         raise ElfError("a name in it has no end")
 
 
 @contextmanager
 def opened(path: str) -> Iterator[Contents]:
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise ElfError("it is not a regular file")
-        with open(path, "rb", buffering=4096) as file:
-            yield Contents(file)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise ElfError("it is not a regular file")
+            yield Contents(descriptor, status.st_size)
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise ElfError(f"it cannot be read: {error.strerror}") from error
 
@@ -90,6 +102,7 @@ class Elf:
             self._segments = [header[1:] for header in headers if header[0] == _LOAD]
             if any(offset + size > file.size for offset, _, size in self._segments):
                 raise ElfError("it is cut short")
+            self.loader = next((file.text(header[1]) for header in headers if header[0] == _INTERP), None)
             entries: list[tuple[int, int]] = []
             for offset, _, size in [header[1:] for header in headers if header[0] == _DYNAMIC][:1]:
                 for entry in struct.iter_unpack("<qQ", file.read(offset, min(size // 16, _LONGEST_LIST) * 16)):
