@@ -66,7 +66,7 @@ def with_torch(env, **fields):
         "CUDA_FORCE_PTX_JIT=0",
         "CUDA_DISABLE_PTX_JIT=1",
         "CUDA_DEVICE_ORDER=PCI_BUS_ID",
-        "TRITON_OVERRIDE_ARCH=sm90",
+        "TRITON_OVERRIDE_ARCH=sm75",
         "NCCL_VERSION=2.28.3-1",
         "NCCL_TOPO_FILE_PATH=/x",
         "NCCL_RMA_ALGO=ctran",
@@ -201,7 +201,6 @@ def test_an_older_nccl_falls_back_to_ring():
         ("TORCH_DISTRIBUTED_DEBUG=DETAILS", ("variable-invalid", "error", "auto"), "DETAIL"),
         ("CUBLAS_WORKSPACE_CONFIG=4096:8", ("variable-ignored", "warning", "confirm"), ":4096:8"),
         ("CUDA_FORCE_PTX_JIT=1", ("jit-setting-blocks-kernels", "error", "confirm"), None),
-        ("TRITON_OVERRIDE_ARCH=sm80", ("variable-invalid", "warning", "confirm"), None),
         ("TRITON_OVERRIDE_ARCH=90", ("variable-invalid", "warning", "confirm"), None),
     ],
 )

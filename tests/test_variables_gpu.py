@@ -88,7 +88,6 @@ def prove(monkeypatch, job, variables, expected):
         ("nccl", "NCCL_PROTO=LL64", "nccl-tuning-invalid"),
         ("nccl", "NCCL_BUFFSIZE=4M", "variable-invalid"),
         ("nccl", "TORCH_NCCL_BLOCKING_WAIT=on", "variable-invalid"),
-        ("triton", "TRITON_OVERRIDE_ARCH=sm75", "variable-invalid"),
         ("triton", "TRITON_F32_DEFAULT=tf_32", "variable-invalid"),
         ("triton", "TRITON_CACHE_DIR=/dev/null/cache", "variable-invalid"),
     ],
@@ -112,6 +111,7 @@ def test_the_flight_recorder_gets_the_size_that_was_meant(monkeypatch):
     [
         ("matmul", {"CUDA_VISIBLE_DEVICES": "0,1", "PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:128MB,"}),
         ("triton", {"CUDA_DISABLE_PTX_JIT": "1", "CUDA_FORCE_PTX_JIT": "true", "CUDA_MODULE_LOADING": "lazy"}),
+        ("triton", {"TRITON_OVERRIDE_ARCH": "sm75"}),
         ("nccl", {"NCCL_ALGO": "ring;allreduce:tree", "NCCL_PROTO": "^LL128", "TORCH_NCCL_BLOCKING_WAIT": "False"}),
     ],
 )

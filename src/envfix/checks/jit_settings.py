@@ -1,14 +1,10 @@
 """Variables that decide how kernels are compiled at run time: the driver's and Triton's."""
 
-import re
-
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import capabilities, cuda_torch, gpu_kinds, torch_archs
-from envfix.checks.setting import set_to, shown, targets_nvidia, version_of
+from envfix.checks.setting import set_to, shown, version_of
 from envfix.matrix.cuda import coverage
 from envfix.matrix.store import Matrix
-from envfix.matrix.variables import ValueRule
-from envfix.model.arch import Arch
 from envfix.model.findings import Evidence, Severity
 from envfix.model.snapshot import Snapshot
 from envfix.problems.variables import JIT_SETTING_BLOCKS_KERNELS, VARIABLE_INVALID
@@ -44,21 +40,6 @@ def driver_may_load_kernels(env: Snapshot, matrix: Matrix) -> Findings:
             subject=name,
             severity=severity,
         )
-
-
-@check(VARIABLE_INVALID)
-def triton_targets_the_gpu(env: Snapshot, matrix: Matrix) -> Findings:
-    name = "TRITON_OVERRIDE_ARCH"
-    value = env.variable(name) or ""
-    if not re.fullmatch("sm[0-9]{2,3}", value) or not targets_nvidia(env):
-        return
-    if any(name in row.names.split() and row.covers(version_of(env, "triton")) for row in matrix.rows(ValueRule)):
-        for gpu in capabilities(env):
-            if not Arch.parse(value).runs_on(gpu):
-                title = f"{name} makes Triton compile kernels that cannot run on {gpu.sm}"
-                fix = set_to(env, name, None, "confirm", "host", title)
-                yield VARIABLE_INVALID.found(title, shown(env, name), fix=fix, subject=name, severity="warning")
-                return
 
 
 @check(VARIABLE_INVALID)

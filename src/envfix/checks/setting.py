@@ -12,6 +12,8 @@ from envfix.matrix.variables import Program
 from envfix.model.findings import Evidence, Fix, FixKind, Scope, VariableChange
 from envfix.model.snapshot import Snapshot
 
+# Every CUDA image sets it and nothing reads it, so it is not worth loading the table of names for.
+_IMAGE_LABEL = "NCCL_VERSION"
 _ON = ("1", "y", "yes", "t", "true", "on", "enable", "enabled")
 _OFF = ("0", "n", "no", "f", "false", "off", "disable", "disabled")
 
@@ -32,7 +34,7 @@ def version_of(env: Snapshot, program: Program) -> Version | None:
 
 def names_set(env: Snapshot) -> list[str]:
     """In the process or in nccl.conf."""
-    return sorted({*(env.variables or {}), *(env.settings.nccl_conf if env.settings else ())})
+    return sorted({*(env.variables or {}), *(env.settings.nccl_conf if env.settings else ())} - {_IMAGE_LABEL})
 
 
 def shown(env: Snapshot, name: str) -> Evidence:

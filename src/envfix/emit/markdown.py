@@ -12,7 +12,10 @@ _PRIVATE = (
     (re.compile(r"(?<![\w.])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}\b"), "EMAIL"),
     (re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}"), "TOKEN"),
     (re.compile(r"(?i)\b(\w{0,40}(?:token|secret|password|api_?key)\w{0,40}\s?[=:]\s?)[^\s,;]+"), r"\1***"),
-    (re.compile(r"(?i)(?<![\w:])(?:[0-9a-f]{1,4}:(?=:|[0-9a-f:]*::|(?:[0-9a-f]{1,4}:){6}))[0-9a-f:]+(?!\w)"), "ADDRESS"),
+    (
+        re.compile(r"(?i)(?<![\w:])(?:[0-9a-f]{1,4}:(?=:|[0-9a-f:]*::|(?:[0-9a-f]{1,4}:){6}))[0-9a-f:]+(?!\w)"),
+        "ADDRESS",
+    ),
 )
 # Four numbers are as often a version, such as cuDNN 9.1.0.70: an address is private, or stands where addresses do.
 _QUAD = r"(?:\d{1,3}\.){3}\d{1,3}"
