@@ -145,6 +145,7 @@ FAULTS = [
     (uv_killed_while_copying, "error", "files-missing", REINSTALL_TORCH),
     (pip_killed, "error", "files-missing", REINSTALL_TORCH),
     (pip_killed_at_the_end, "warning", "install-leftovers", {}),
+    (no_metadata, "warning", "metadata-damaged", {"torch": "replace"}),
     (record_cut_short, "warning", "metadata-damaged", REINSTALL_TORCH),
     (newer_copied_over, "warning", "duplicate-metadata", {}),
     (empty_dist_info, "warning", "duplicate-metadata", {}),
@@ -180,6 +181,15 @@ def test_metadata_stays_where_the_files_bear_out_neither_version(stack, wheels):
     newer_copied_over(stack, wheels)
     (stack.site / "six-1.17.dist-info/RECORD").unlink()
     assert verdicts(stack) == [("note", "duplicate-metadata")]
+
+
+@pytest.mark.parametrize("fault", [uv_killed, pip_killed, no_metadata])
+def test_a_variant_from_the_pytorch_index_comes_back_as_it_was(venv, wheels, index, fault):
+    venv.install("torch==2.11.0+cu128", "--find-links", wheels.parent / "whl/cu128", links=wheels)
+    fault(venv, wheels)
+    applied = envfix.apply(target=target(venv), indexes=envfix.Indexes(torch_index=index.torch), probes=False)
+    assert (applied.outcome, list(actions(applied))) == ("applied", ["torch"])
+    assert venv.run("import torch; print(torch.__version__)").stdout == "2.11.0+cu128\n"
 
 
 def test_a_wheel_that_another_package_needs_stays(stack, wheels):
@@ -284,6 +294,14 @@ def test_run_drops_the_shadowing_entry_for_the_job(stack, wheels, tmp_path):
     job = f"{JOB}, os; print(os.environ['PYTHONPATH'])"
     run = stack.envfix("run", "--", stack.python, "-c", job, env={"PYTHONPATH": f"{old}:/project"})
     assert (run.status, run.stdout) == (0, "/project\n"), run.stderr
+
+
+def test_apply_does_not_fit_the_environment_to_a_torch_that_it_takes_off_the_path(stack, wheels, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(unpack(wheels, tmp_path / "old", "torch==2.10.0")))
+    assert stack.run(JOB).returncode != 0
+    applied = repair(stack, wheels)
+    assert (applied.outcome, actions(applied), applied.plan.manual) == ("applied", {}, ())
+    assert stack.run(JOB).returncode == 0
 
 
 def test_an_override_that_works_is_a_note(stack, wheels, tmp_path):

@@ -98,7 +98,7 @@ def test_pips_constraints_and_index_are_honoured(venv, wheels, tmp_path, monkeyp
 
 
 def test_requirements_files_as_people_write_them(venv, tmp_path):
-    (tmp_path / "base.txt").write_text("six==1.0 \\\n  --hash=sha256:00  # pinned\n")
+    (tmp_path / "base.txt").write_text("six==1.0 \\\n   ; python_version > '3'  # pinned\n")
     text = "# tools\r\n-r base.txt\r\nNumPy<2\r\nfilelock; sys_platform == 'win32'\r\n"
     (tmp_path / "requirements.txt").write_text(text, encoding="utf-16")
     assert plan(venv, "-r", "requirements.txt").changes == {"six": "1.0", "numpy": "1.26.4"}

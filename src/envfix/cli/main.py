@@ -71,8 +71,10 @@ def main() -> NoReturn:
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     command = next((word for word in own if word in COMMANDS), "")
-    # A scheduler's or Docker's stop unwinds like Ctrl-C, so that a change in progress is rolled back.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A scheduler's stop or a dropped connection unwinds like Ctrl-C, so that a change in progress is rolled back.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # not under nohup
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         status = make_app(command)(arguments, prog_name="envfix", standalone_mode=False)
         sys.stdout.flush()

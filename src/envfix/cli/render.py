@@ -74,7 +74,7 @@ def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: S
     for change in packages:
         sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
         screen.line((f"  {change.action:<9} ", "bold"), f"{change.name} {' -> '.join(dict.fromkeys(sides))}")
-        if change.reason not in ("", "a dependency", "requested"):
+        if change.reason not in ("", "a dependency", "requested", "pinned for this build of torch"):
             screen.hanging(" " * 12, change.reason, "dim")
     for one in variables:
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envfix.index.closure import Query, Resolved, close
 from envfix.index.settings import IndexSettings
-from envfix.model.packages import Package, parse_requirement, requirement_name
+from envfix.model.packages import Package, is_optional, parse_requirement, requirement_name
 from envfix.model.plan import PackageChange
 from envfix.model.snapshot import Snapshot
 from envfix.resolve.advice import refusal
@@ -29,6 +30,9 @@ class Demands:
     removals: set[str] = field(default_factory=set)
     reasons: dict[str, str] = field(default_factory=dict)
     free: Collection[str] = ()
+    overrides: list[Requirement] = field(default_factory=list)
+    """These replace whatever any package, torch included, requires of them."""
+    preferred: dict[str, Version] = field(default_factory=dict)
 
 
 def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) -> list[PackageChange]:
@@ -47,16 +51,19 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) ->
     roots = [str(one) for one in demands.requirements] + [pin.name + pin.specifier for pin in pins]
     unmet = [] if switching else _left_unmet([one for one in again.values() if one.name not in yielding], demands, env)
     sources = {**settings.by_package, **{name: pin.index for name, pin in demands.pins.items() if pin.index}}
+    asked = {one.name for one in demands.requirements if demands.reasons.get(one.name) == "requested"}
     query = Query(
         roots=roots,
         constraints=[str(one) for one in demands.constraints] + _held_torch(kept),
-        overrides=[f"{name}==={kept[name].release}" for name in unmet if name in kept],
+        overrides=[f"{name}==={kept[name].release}" for name in unmet if name in kept]
+        + list(map(str, demands.overrides)),
+        preferred=demands.preferred,
         excludes=[
             *fixed,
             *(() if switching else demands.removals),
             *(one for one in unmet if one not in env.installed),
         ],
-        installed=[_as_satisfied(package, env) for package in kept.values()] if roots else (),
+        installed=[_as_satisfied(package, env, asked) for package in kept.values()] if roots else (),
     )
     resolved: dict[str, Resolved] = {}
     while roots:
@@ -112,20 +119,31 @@ def _held_torch(kept: Mapping[str, Package]) -> list[str]:
     return [f"torch==={kept['torch'].release}"] if "torch" in kept else []
 
 
-def _as_satisfied(package: Package, env: Snapshot) -> Package:
-    """Keep the requirements that hold now, and those of its extras. Conflicts that were there are not ours to mend."""
+def _as_satisfied(package: Package, env: Snapshot, asked: Collection[str]) -> Package:
+    """Keep the requirements that hold now, and those of its extras. Conflicts that were there are not ours to mend.
+
+    A package that was asked for by name also gets what it lacks.
+    """
     holding = [
-        f"{one.name}{one.specifier}"
+        f"{one.name}[{','.join(one.extras)}]{one.specifier}"
         for one in package.needs(env.markers)
-        if one.name in env.installed and env.installed[one.name].satisfies(one)
+        if (env.installed[one.name].satisfies(one) if one.name in env.installed else package.name in asked)
+        or (package.name in asked and package.name != "torch")
     ]
-    optional = [line for line in package.requires or () if "extra ==" in line and " @ " not in line]
+    optional = [line for line in package.requires or () if is_optional(line) and " @ " not in line]
     return replace(package, requires=(*holding, *filter(parse_requirement, optional)))
+
+
+def _needs_with_extras(package: Package, env: Snapshot) -> Iterator[Requirement]:
+    for one in package.needs(env.markers):
+        yield one
+        if one.extras and one.name in env.installed:
+            yield from env.installed[one.name].needs(env.markers, extras=frozenset(one.extras))
 
 
 def _broken_dependents(resolved: Mapping[str, Resolved], kept: Mapping[str, Package], env: Snapshot) -> Iterator[str]:
     for name, package in kept.items():
-        for one in package.needs(env.markers) if name not in resolved else ():
+        for one in _needs_with_extras(package, env) if name not in resolved else ():
             new, old = resolved.get(one.name), env.installed.get(one.name)
             if new and old and old.satisfies(one) and not one.specifier.contains(new.version, prereleases=True):
                 yield name

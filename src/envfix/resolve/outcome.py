@@ -19,6 +19,11 @@ def outcome(env: Snapshot, changes: Sequence[PackageChange], torch: Torch | None
     return replace(after, libraries=None, linking=None, files=None, comms=None) if changes else after
 
 
+def emptied(env: Snapshot) -> Snapshot:
+    """The same machine with an environment that holds nothing yet."""
+    return replace(env, packages=(), torch=None, libraries=None, linking=None, files=None, comms=None)
+
+
 def pinned_wheels(build: Build) -> list[Package]:
     """The NCCL, cuDNN and NVSHMEM that a build brings, as far as the matrix knows."""
     cuda = cuda_of(build.variant)

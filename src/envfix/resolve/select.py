@@ -30,8 +30,21 @@ class Candidate:
     """Why it cannot run; empty for a build that fits."""
     warnings: tuple[Finding, ...]
 
+    @property
+    def needs_override(self) -> bool:
+        return any(_overridable(finding) for finding in self.warnings)
+
     def within(self, specifier: SpecifierSet) -> bool:
         return specifier.contains(Version(str(self.build)))
+
+
+def _overridable(finding: Finding) -> bool:
+    return finding.fix is not None and any(intent.action == "override" for intent in finding.fix.packages)
+
+
+def _curable(finding: Finding) -> bool:
+    """By something other than the choice of the build."""
+    return _overridable(finding) or (finding.fix is not None and bool(finding.fix.env))
 
 
 def platform_of(fleet: Fleet) -> str:
@@ -57,8 +70,12 @@ def _judge(build: Build, fleet: Fleet, matrix: Matrix, ignore: Collection[str]) 
             obstacles.append(f"torch {build} needs glibc {build.row.glibc}, and the target has {env.host.glibc}")
         else:
             report = examine(_with_only(env, build), matrix, ignore=ignore, build_only=True)
-            obstacles += [finding.title for finding in report.of("error")]
-            warnings += report.of("warning")
+            obstacles += [finding.title for finding in report.of("error") if not _curable(finding)]
+            warnings += [
+                finding
+                for finding in report.of("error", "warning")
+                if finding.severity == "warning" or _curable(finding)
+            ]
     return Candidate(build, tuple(dict.fromkeys(obstacles)), tuple({one.title: one for one in warnings}.values()))
 
 
@@ -110,7 +127,8 @@ def no_build(fleet: Fleet, matrix: Matrix, specifier: SpecifierSet, *, pypi_only
     if not asked:
         newest = max(one.build.version for one in everything)
         return NoSolutionError(
-            f"the matrix has no build of torch{specifier} for {platform_of(fleet)}", f"its newest release is {newest}"
+            f"the matrix has no build of torch{specifier} for {platform_of(fleet)}",
+            f"its newest release is {newest}; `envfix matrix --refresh` learns later ones",
         )
     if pypi_only and (elsewhere := fitting(asked)):
         message = f"no build of torch{specifier} on PyPI fits; {elsewhere[0].build} does, from the PyTorch index"

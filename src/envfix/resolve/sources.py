@@ -9,9 +9,17 @@ from packaging.version import Version
 from envfix.index.settings import IndexSettings
 from envfix.index.torch_index import IndexUnreachableError, TorchIndex, wheel_versions
 from envfix.matrix.store import Matrix
-from envfix.matrix.torch import Build, Release, companion, companion_fits, companion_pypi_variant, release
+from envfix.matrix.torch import (
+    Build,
+    Release,
+    companion,
+    companion_fits,
+    companion_names,
+    companion_pypi_variant,
+    release,
+)
 from envfix.model.errors import NoSolutionError
-from envfix.model.packages import Torch
+from envfix.model.packages import Package, Torch
 from envfix.model.versions import cuda_of, series
 
 
@@ -75,7 +83,26 @@ class Sources:
     def torch(self, build: Build) -> Pin | None:
         return self._locate("torch", build.version, build.variant, build.variant if build.on_pypi else None)
 
-    def companion(self, name: str, torch: Torch, allowed: SpecifierSet) -> Pin:
+    def again(self, package: Package) -> Pin:
+        """The installed release in its installed variant, which a version without a label had from PyPI."""
+        label = package.release.local if package.release else None
+        if label is None or package.release is None or package.name not in ("torch", *companion_names(self._matrix)):
+            return Pin(package.name, f"==={package.version}", package.variant)
+        version = Version(package.release.public)
+        row = release(self._matrix, version) if package.name == "torch" else None
+        on_pypi = (
+            row.pypi_variant(self._platform)
+            if row
+            else companion_pypi_variant(self._matrix, package.name, version, self._platform)
+        )
+        pin = self._locate(package.name, version, label, label if label == on_pypi else None)
+        if pin is None:
+            raise NoSolutionError(
+                f"{package} has to be installed again, and is out of reach", "name its index with --torch-index"
+            )
+        return pin
+
+    def companion(self, name: str, torch: Torch, allowed: SpecifierSet, preferred: Version | None = None) -> Pin:
         rows = self._matrix.rows(Release)
         paired = release(self._matrix, torch.version)
         known = {row.companions[name] for row in rows if name in row.companions}
@@ -85,7 +112,9 @@ class Sources:
         known |= {Version(one.public) for one in wheel_versions(self._local, name)}
         fits = [one for one in known if one in allowed and companion_fits(self._matrix, name, one, torch.version)]
         first = paired.companions.get(name) if paired else None
-        for version in sorted(fits, key=lambda one: (one == first, one), reverse=True):
+        for version in sorted(
+            fits, key=lambda one: (str(one) == (preferred and preferred.public), one == first, one), reverse=True
+        ):
             if pin := self._locate(name, version, torch.variant or "cpu", self._usable_on_pypi(name, version, torch)):
                 return pin
         where = " on PyPI" if self.pypi_only and fits else ""

@@ -20,7 +20,7 @@ from envfix.model.snapshot import Fleet, Snapshot
 from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
 from envfix.problems.runtime import APPLY_INTERRUPTED
 from envfix.resolve.advice import merged_report
-from envfix.resolve.planner import Planner
+from envfix.resolve.planner import make_plan
 from envfix.resolve.scope import resting_on_this_host
 from envfix.resolve.verdict import reason_to_roll_back, require_match
 from envfix.workflows.plan import read_request
@@ -49,7 +49,7 @@ def apply(
     fleet = _local_fleet(target, matrix)
     python = _changeable(fleet[0], system=system, dry_run=dry_run)
     wanted, settings = read_request(request, indexes or Indexes(), ignore, fleet, matrix)
-    plan = plan or Planner(fleet, matrix, wanted, settings, progress).plan()
+    plan = plan or make_plan(fleet, matrix, wanted, settings, progress)
     require_match(plan, fleet[0], wanted.free)
     if dry_run or plan.empty:
         errors = tuple(one for one in plan.manual if one.severity == "error")

@@ -13,10 +13,12 @@ from envfix.model.errors import InputError
 from envfix.model.packages import requirement_name
 from envfix.model.plan import Plan
 from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
-from envfix.model.snapshot import Fleet
-from envfix.resolve.planner import Planner, Wanted
+from envfix.model.snapshot import Fleet, Snapshot
+from envfix.resolve.case import Wanted
+from envfix.resolve.outcome import emptied
+from envfix.resolve.planner import make_plan
 from envfix.workflows.project import ignored
-from envfix.workflows.target import gather
+from envfix.workflows.target import gather, own_platform
 
 
 def plan(
@@ -31,7 +33,15 @@ def plan(
     matrix = load_matrix()
     fleet = gather(target or Target(), matrix)
     wanted, settings = read_request(request or Request(), indexes or Indexes(), ignore, fleet, matrix)
-    return Planner(fleet, matrix, wanted, settings, progress).plan()
+    if wanted.requirements and _cannot_use_installed(fleet[0]):
+        fleet = tuple(emptied(env) for env in fleet)
+    return make_plan(fleet, matrix, wanted, settings, progress)
+
+
+def _cannot_use_installed(env: Snapshot) -> bool:
+    """Whether the options describe another Python or platform than the one that these packages were built for."""
+    other_python = env.python is not None and not env.python.executable and env.origin != "text"
+    return other_python or (env.origin == "described" and env.host.platform != own_platform())
 
 
 def read_request(
@@ -49,7 +59,9 @@ def read_request(
     for path in settings.constraint_files:
         files.read(path, as_constraints=True)
     free = frozenset(map(requirement_name, request.replace))
-    return Wanted(files.required, files.constraints, free, ignored(ignore)), settings
+    return Wanted(
+        files.required, files.constraints, free, ignored(ignore), files.hashes, "--require-hashes" in files.flags
+    ), settings
 
 
 def save_plan(made: Plan, path: PathLike) -> None:

@@ -30,7 +30,7 @@ def gather(target: Target, matrix: Matrix, *, environment: bool = True) -> Fleet
     if target.snapshots:
         fleet = [load_snapshot(path) for path in _snapshot_files(target)]
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
-        fleet = [Snapshot("described", _portable(Host(platform=_own_platform())))]
+        fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]
     else:
         env = collect(
             target.python, matrix, machine=target.is_this_machine, depth="full" if environment else "interpreter"
@@ -68,7 +68,7 @@ def _snapshot_files(target: Target) -> Iterator[PathLike]:
         yield from (os.path.join(path, name) for name in names)
 
 
-def _own_platform() -> str:
+def own_platform() -> str:
     return f"linux-{os.uname().machine}" if sys.platform == "linux" else ""
 
 

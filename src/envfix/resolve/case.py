@@ -1,0 +1,98 @@
+"""One planning problem: the fleet, its findings, and what the user wants."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.index.settings import IndexSettings
+from envfix.matrix.store import Matrix
+from envfix.matrix.torch import companion_names
+from envfix.model.errors import InputError, NoSolutionError
+from envfix.model.findings import Finding
+from envfix.model.packages import Torch, applies
+from envfix.model.plan import PackageChange
+from envfix.model.request import Progress, silent
+from envfix.model.snapshot import Fleet
+from envfix.resolve.advice import diagnose, merged_report, refusal
+from envfix.resolve.outcome import outcome
+from envfix.resolve.select import platform_of
+from envfix.resolve.sources import Sources
+
+
+@dataclass(frozen=True)
+class Wanted:
+    requirements: Sequence[Requirement] = ()
+    constraints: Sequence[Requirement] = ()
+    free: Collection[str] = ()
+    """Protected packages that may be replaced."""
+    ignore: Collection[str] = ()
+    hashes: Mapping[str, Collection[str]] = field(default_factory=dict)
+    require_hashes: bool = False
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    """Versions to keep where they still fit; torch's with its variant as the label."""
+
+
+class Case:
+    def __init__(
+        self, fleet: Fleet, matrix: Matrix, wanted: Wanted, settings: IndexSettings, progress: Progress = silent
+    ) -> None:
+        self.fleet, self.env, self.matrix = fleet, fleet[0], matrix
+        self.wanted, self.settings, self.progress = wanted, settings, progress
+        self.sources = Sources(matrix, settings, platform_of(fleet))
+        self.companions = companion_names(matrix)
+        self.variant: str | None = None
+        """The one that a label such as `torch==2.6.0+cu124` asks for."""
+        self.requirements = [self._unlabelled(one) for one in self._open_requirements()]
+        self.constraints = [self._unlabelled(one) for one in wanted.constraints if applies(one, self.env.markers)]
+        self.findings = diagnose(fleet, matrix, ignore=wanted.ignore, free=wanted.free).of("error", "warning")
+        self.fixable = [one for one in self.findings if one.fix and one.fix.lasts]
+        self.foreseeable = {one.key for one in self.judge([], self.env.torch)}
+        """The findings whose fate `judge` can tell."""
+
+    def _open_requirements(self) -> Iterator[Requirement]:
+        for requirement in self.wanted.requirements:
+            if not applies(requirement, self.env.markers):
+                continue
+            if requirement.name == "torch" and requirement.url:
+                hint = "name its version, and its folder with --find-links"
+                raise InputError("envfix cannot judge a torch given by URL", hint)
+            package = self.env.installed.get(requirement.name)
+            reason = self.refusal(requirement.name)
+            if reason is None:
+                yield requirement
+            elif package and not package.satisfies(requirement):
+                raise NoSolutionError(f"{package} is installed, and {requirement} was asked for", reason)
+
+    def _unlabelled(self, requirement: Requirement) -> Requirement:
+        """PyPI's files carry no label, so envfix matches it against the variant and uv never sees it."""
+        labelled = next((one for one in requirement.specifier if "+" in one.version), None)
+        if labelled is None or requirement.name not in ("torch", *self.companions):
+            return requirement
+        version, _, variant = labelled.version.partition("+")
+        if self.variant not in (None, variant):
+            raise NoSolutionError(f"the request names two variants, {self.variant} and {variant}", "keep to one")
+        self.variant = variant
+        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+        return Requirement(f"{requirement.name}{extras}=={version}")
+
+    def refusal(self, name: str) -> str | None:
+        package = self.env.installed.get(name)
+        return refusal(package, self.env, self.wanted.free) if package else None
+
+    def asks_for(self, name: str) -> bool:
+        return any(one.name == name for one in self.requirements)
+
+    def allowed(self, name: str) -> SpecifierSet:
+        limits = (one.specifier for one in (*self.requirements, *self.constraints) if one.name == name)
+        return reduce(and_, limits, SpecifierSet())
+
+    def judge(self, changes: Sequence[PackageChange], torch: Torch | None) -> list[Finding]:
+        """The errors and warnings that the checks foresee after a change."""
+        after = tuple(outcome(env, changes, torch) for env in self.fleet)
+        report = merged_report(after, self.matrix, ignore=self.wanted.ignore, build_only=True)
+        return list(report.of("error", "warning"))
