@@ -2,23 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from envfix.formats.distinfo import read_record
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import install_into
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
-from envfix.model.plan import PackageChange
+from envfix.model.plan import Plan
+from envfix.model.request import Progress
+from envfix.model.snapshot import Fleet
 
 
-def stage_packages(
-    changes: Sequence[PackageChange], python: Interpreter, stage: str, settings: IndexSettings
-) -> dict[str, str]:
+def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings, progress: Progress) -> dict[str, str]:
     """Returns the staged file for each live path."""
-    incoming = [change for change in changes if change.action != "remove"]
+    python = fleet[0].python
+    assert python is not None
+    incoming = [change for change in plan.packages if change.action != "remove"]
     if not incoming:
         return {}
+    progress("downloading and staging")
     os.makedirs(stage)
     packed, free = sum(change.artifacts[0].size or 0 for change in incoming), shutil.disk_usage(stage).free
     if packed > free:

@@ -46,6 +46,16 @@ class Override:
 
 
 @dataclass(frozen=True)
+class ProjectEdit:
+    """A change to a uv project's file, without which `uv sync` would undo the plan."""
+
+    path: str
+    old_sha256: str | None
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Cure:
     id: str
     subject: str = ""
@@ -58,6 +68,7 @@ class Plan:
     overrides: tuple[Override, ...] = ()
     discard: tuple[str, ...] = ()
     """Stray files or folders to move away."""
+    edits: tuple[ProjectEdit, ...] = ()
     manual: tuple[Finding, ...] = ()
     """Findings that envfix cannot fix."""
     cures: tuple[Cure, ...] = ()
@@ -69,7 +80,7 @@ class Plan:
 
     @property
     def empty(self) -> bool:
-        return not (self.packages or self.env or self.overrides or self.discard)
+        return not (self.packages or self.env or self.overrides or self.discard or self.edits)
 
 
 @dataclass(frozen=True)

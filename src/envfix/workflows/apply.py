@@ -65,8 +65,7 @@ def apply(
         fleet = _local_fleet(target, matrix)
         require_match(plan, fleet[0], wanted.free)
         departing = departing_files(plan, fleet[0].packages or (), python)
-        progress("downloading and staging")
-        incoming = stage_packages(plan.packages, python, transaction.stage, settings)
+        incoming = stage_packages(plan, fleet, transaction.stage, settings, progress)
         single_node = resting_on_this_host(plan.env, fleet, matrix)
         for path, content in variable_files(plan.env, python, single_node).items():
             incoming[path] = transaction.stage_file(path, content)
