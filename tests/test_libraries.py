@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from envfix.collect.sysfs import SystemFiles
 from envfix.formats.ld_cache import parse_ld_cache
+from envfix.formats.torch_files import preloads_in
 from envfix.model.arch import Arch
 from envfix.model.libraries import Library
 from kit import linked
@@ -78,6 +79,20 @@ def test_a_torch_that_preloads_nvjitlink_is_not_hurt_by_an_old_one(venv, links, 
     variables = {"LD_LIBRARY_PATH": write(tmp_path / "old", nvjitlink(1))}
     env, report = examine(venv, **variables)
     assert (faults(report), predicted(env)) == ([], stack(really_loaded(venv, USE, **variables)))
+
+
+@pytest.mark.parametrize(
+    ("call", "eager", "skips"),
+    [('("b", "libb.so.*[0-9]")', "b", False), ("()", "ab", False), ("(required=False)", "ab", True)],
+)
+def test_each_way_in_which_torch_spells_its_preloads(call, eager, skips):
+    listed = 'cuda_libs: list = [\n  # a remark\n  ("a", "liba.so.*[0-9]"),\n  ("b", "libb.so.*[0-9]"),\n]\n'
+    found = preloads_in(f'{listed}if "libc.so" not in _maps:\n  return\n_preload_cuda_deps{call}\nexcept OSError:')
+    assert ("".join(folder for folder, _ in found.eager), found.trigger, found.skips_absent) == (
+        eager,
+        "libc.so",
+        skips,
+    )
 
 
 def test_an_old_nccl_in_ld_preload(shared, tmp_path):

@@ -34,7 +34,7 @@ def confirmed(venv, **variables):
     return faults(report)
 
 
-@pytest.mark.parametrize("version", ["2.5.1", "2.6.0", "2.11.0"])
+@pytest.mark.parametrize("version", ["2.5.1", "2.6.0", "2.11.0", "2.14.1"])
 def test_the_prediction_is_what_torch_maps(venv, version):
     assert confirmed(venv.install(f"torch=={version}")) == []
 

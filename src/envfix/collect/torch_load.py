@@ -67,12 +67,11 @@ class TorchLoad:
         return process
 
     def _preload(self, process: Process, libraries: Sequence[tuple[str, str]]) -> None:
-        """torch gives up at the first that is absent."""
         for folder, pattern in libraries:
-            path = next(self._in_wheels(folder, pattern), None)
-            if path is None:
+            if path := next(self._in_wheels(folder, pattern), None):
+                process.open(path)
+            elif not self._preloads.skips_absent:
                 return
-            process.open(path)
 
     def _in_wheels(self, name: str, pattern: str) -> Iterator[str]:
         major = self._torch.cuda.major if self._torch and self._torch.cuda else ""

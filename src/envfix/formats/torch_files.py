@@ -64,6 +64,8 @@ class Preloads(NamedTuple):
     eager: tuple[tuple[str, str], ...] = ()
     """When it does, and the path of a loaded file holds `trigger`."""
     trigger: str = ""
+    skips_absent: bool = False
+    """Otherwise it gives up at the first that is absent."""
 
 
 def preloads_in(init_py: str) -> Preloads:
@@ -76,5 +78,5 @@ def preloads_in(init_py: str) -> Preloads:
         return Preloads(rescue)
     trigger = re.search(r"['\"]([^'\"]+)['\"]$", init_py[max(test - 200, 0) : test])
     block = re.split(r"\n\s*except\b", init_py[test:], maxsplit=1)[0]
-    eager = rescue if "_preload_cuda_deps()" in block else tuple(_PRELOAD.findall(block))
-    return Preloads(rescue, eager, trigger[1] if trigger else "")
+    eager = tuple(_PRELOAD.findall(block)) or (rescue if "_preload_cuda_deps(" in block else ())
+    return Preloads(rescue, eager, trigger[1] if trigger else "", "required=False" in block)
