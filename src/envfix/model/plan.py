@@ -1,5 +1,6 @@
 """A pinned change to an environment, and what came of applying or undoing it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,10 +16,32 @@ class Artifact:
     url: str
     sha256: str | None = None
     size: int | None = None
+    commit: str | None = None
+    """Given where `url` is a git repository, which a commit pins instead of a hash."""
+    subdirectory: str | None = None
+    """Where the project lies in a repository or an archive."""
 
     @property
     def is_wheel(self) -> bool:
         return self.filename.endswith(".whl")
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """How a package that has no wheel is built. The number of jobs is decided where the build runs."""
+
+    needs_torch: bool = False
+    """It is built without isolation, once torch and the plan's other wheels are in place."""
+    cuda: bool = False
+    """It compiles CUDA, with an nvcc of torch's major and a C++ compiler."""
+    prebuilt: bool = False
+    """Its build step fetches a wheel that its authors publish for this torch, and compiles only failing that."""
+    variables: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What to set for the build, with the architecture list in the form that this package reads."""
+    requires: tuple["PackageChange", ...] = ()
+    """What the build needs besides torch, pinned with all that it depends on. The environment does not get these."""
+    gib_per_job: int = 2
+    """The memory that each of MAX_JOBS takes."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,8 @@ class PackageChange:
     version: str | None = None
     """`new` as its index spells it, with any local label."""
     artifacts: tuple[Artifact, ...] = ()
+    build: SourceBuild | None = None
+    """Given where there is no wheel."""
 
 
 @dataclass(frozen=True)
