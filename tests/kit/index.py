@@ -16,10 +16,15 @@ def _project_of(filename):
 class Index:
     """Serves the files in `root/simple` and `root/whl/<variant>`. Use it as a context manager."""
 
-    def __init__(self, root, *, password=None):
+    def __init__(self, root, *, password=None, ranges=False):
         self.root = Path(root)
         self.password = password
+        self.ranges = ranges
         self.requests = []
+        self.sent = 0
+        """Bytes of files."""
+        self.yanked = set()
+        """File names."""
         self.tamper = None
         """A function from a file's name and bytes to the bytes to send under the original length."""
         index = self
@@ -53,7 +58,8 @@ class Index:
         folder, _, project = path.rpartition("/")
         files = [file for file in sorted((self.root / folder).glob("*.*")) if _project_of(file.name) == project]
         links = [
-            f'<a href="/files/{folder}/{quote(file.name)}#sha256={self._digest(file)}">{file.name}</a><br>'
+            f'<a href="/files/{folder}/{quote(file.name)}#sha256={self._digest(file)}"'
+            f"{' data-yanked' * (file.name in self.yanked)}>{file.name}</a><br>"
             for file in files
         ]
         return "\n".join(links).encode() or None
@@ -71,10 +77,18 @@ class Index:
             status, body = 403 if path.startswith("whl") else 404, b""
         else:
             status = 200
-        request.send_response(status)
+        span = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", ""))
+        partial = self.ranges and span and status == 200
+        request.send_response(206 if partial else status)
+        if partial:
+            size = len(body)
+            start, last = (int(span[1]), int(span[2] or size)) if span[1] else (max(0, size - int(span[2])), size)
+            body = body[start : last + 1]
+            request.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{size}")
         request.send_header("Content-Type", "application/octet-stream" if path.startswith("files/") else "text/html")
         request.send_header("Content-Length", str(len(body)))
         request.send_header("Cache-Control", "no-store")
         request.end_headers()
         if request.command == "GET":
+            self.sent += len(body) * path.startswith("files/")
             request.wfile.write(self.tamper(path, body) if self.tamper and path.startswith("files/") else body)

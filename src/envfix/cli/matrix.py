@@ -1,15 +1,18 @@
 """`envfix matrix`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from envfix.cli.options import AlwaysOffline, Ignore, Json, with_options
-from envfix.cli.screen import emit_json, out
-from envfix.model.codec import document
+from envfix.cli.screen import Screen, activity, emit_json, err, out
+from envfix.model.codec import document, encode
 from envfix.model.errors import Exit
-from envfix.model.request import Target
+from envfix.model.request import Indexes, Target
 from envfix.workflows.matrix import list_builds
+
+if TYPE_CHECKING:
+    from envfix.workflows.refresh import Refreshed
 
 _SHOWN = 12
 
@@ -19,21 +22,38 @@ def command(
     target: Target,
     requirement: Annotated[str, Argument(metavar="[REQ]", help="Such as 'torch<2.10'.")] = "torch",
     everything: Annotated[bool, Option("--all", help=f"List all of them, not the first {_SHOWN}.")] = False,
-    torch_index: Annotated[str | None, Option(metavar="URL|none", help="`none` lists PyPI's builds only.")] = None,
+    refresh: Annotated[bool, Option("--refresh", help="First learn new releases from their wheels.")] = False,
+    index_url: Annotated[
+        str | None, Option(metavar="URL", help="Where --refresh looks. Default: your uv or pip configuration.")
+    ] = None,
+    torch_index: Annotated[
+        str | None,
+        Option(metavar="URL|none", help="Where --refresh looks for other variants. `none` lists PyPI's builds only."),
+    ] = None,
     ignore: Ignore = None,
     offline: AlwaysOffline = False,
     json: Json = False,
 ) -> int:
-    """List the builds of torch that fit the target, best first. Needs no network.
+    """List the builds of torch that fit the target, best first. Only --refresh uses the network.
 
     \b
     Examples:
       envfix matrix --gpu V100 --driver 580
       envfix matrix 'torch<2.10' --gpu GH200 --platform linux-aarch64
+      envfix matrix --refresh
     """
+    refreshed = {}
+    if refresh:
+        from envfix.workflows.refresh import refresh_matrix
+
+        with activity() as progress:
+            indexes = Indexes(index_url=index_url, torch_index=torch_index, offline=offline)
+            learned = refresh_matrix(indexes, progress=progress)
+        _show_learned(err() if json else out(), learned)
+        refreshed = {"refreshed": encode(learned)}
     found = list_builds(requirement, target, ignore=ignore or (), pypi_only=torch_index == "none")
     if json:
-        emit_json(document("builds", found))
+        emit_json(document("builds", found) | refreshed)
         return Exit.FINE
     screen = out()
     shown = found.builds if everything else found.builds[:_SHOWN]
@@ -49,3 +69,16 @@ def command(
     for note in found.notes:
         screen.line(("note: ", "bold cyan"), note)
     return Exit.FINE
+
+
+def _show_learned(screen: Screen, learned: "Refreshed") -> None:
+    platforms: dict[str, list[str]] = {}
+    for build in learned.builds:
+        platforms.setdefault(f"torch {build.torch}+{build.variant}", []).append(build.platform)
+    news = [*(f"{name} for {', '.join(where)}" for name, where in platforms.items()), *learned.companions]
+    for line in news:
+        screen.hanging(("learned ", "green"), line)
+    screen.line(f"saved in {learned.cache}" if news else f"nothing new; the newest torch is {learned.newest}")
+    for note in learned.notes:
+        screen.hanging(("note: ", "bold cyan"), note)
+    screen.line()

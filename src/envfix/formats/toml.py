@@ -1,5 +1,7 @@
 """TOML on every supported Python."""
 
+import json
+import re
 import sys
 from typing import Any
 
@@ -18,3 +20,14 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
         return loads(read_text(path, what))
     except (ValueError, RecursionError) as error:
         raise InputError(f"the {what} {path} is not valid TOML: {error}") from error
+
+
+def inline(value: object) -> str:
+    """Plain data as a TOML value on one line."""
+    if isinstance(value, dict):
+        keys = [key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else inline(key) for key in value]
+        pairs = ", ".join(f"{key} = {inline(item)}" for key, item in zip(keys, value.values(), strict=True))
+        return f"{{ {pairs} }}" if pairs else "{}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(inline, value))}]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -4,13 +4,41 @@ import contextlib
 import netrc
 import os
 import ssl
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import WorkError
 
 if TYPE_CHECKING:
     import httpx
+
+T = TypeVar("T")
+ATTEMPTS = 3
+
+
+def retried(request: Callable[[], T], attempts: int = ATTEMPTS) -> T:
+    """Try again after a broken connection or a busy server, but not after a refusal."""
+    import httpx
+
+    for attempt in range(1, attempts):
+        try:
+            return request()
+        except httpx.HTTPError as error:
+            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+            if status and status < 500 and status not in (408, 429):
+                raise
+            time.sleep(0.3 * attempt)
+    return request()
+
+
+def reason_of(error: Exception) -> str:
+    import httpx
+
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"status {error.response.status_code}"
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def client(settings: IndexSettings, url: str) -> "httpx.Client":

@@ -3,15 +3,15 @@
 import io
 import re
 import tempfile
-import time
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from envfix.index.http import client
+from envfix.index.http import client, reason_of, retried
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import WorkError
 from envfix.model.text import without_credentials
@@ -19,7 +19,6 @@ from envfix.model.text import without_credentials
 if TYPE_CHECKING:
     import httpx
 
-_ATTEMPTS = 3
 _SMALLEST_REQUEST = 1 << 18
 _LARGEST_REQUEST = 1 << 24
 
@@ -37,24 +36,17 @@ class _RangeFile(io.RawIOBase):
         self._start, self._block, self._size = self._fetch(f"-{_SMALLEST_REQUEST}")
 
     def _fetch(self, span: str) -> tuple[int, bytes, int]:
-        import httpx
+        return retried(lambda: self._request(span))
 
+    def _request(self, span: str) -> tuple[int, bytes, int]:
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                with self._session.stream("GET", self._url, headers=headers) as response:
-                    sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-                    if response.status_code in (200, 416, 501) or (response.status_code == 206 and not sent):
-                        raise _NoRanges
-                    response.raise_for_status()
-                    assert sent is not None
-                    return int(sent[1]), response.read(), int(sent[2])
-            except httpx.HTTPError as error:
-                refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)
-                if refused or attempt == _ATTEMPTS:
-                    raise
-                time.sleep(0.3 * attempt)
-        raise AssertionError
+        with self._session.stream("GET", self._url, headers=headers) as response:
+            if response.status_code not in (400, 416, 501):
+                response.raise_for_status()
+            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+            if response.status_code != 206 or not sent:
+                raise _NoRanges
+            return int(sent[1]), response.read(), int(sent[2])
 
     def seekable(self) -> bool:
         return True
@@ -82,6 +74,13 @@ class _RangeFile(io.RawIOBase):
         return len(data)
 
 
+def _download(session: "httpx.Client", url: str, file: IO[bytes]) -> None:
+    file.seek(0)
+    file.truncate()
+    with session.stream("GET", url) as response:
+        file.writelines(response.raise_for_status().iter_bytes())
+
+
 @contextmanager
 def open_wheel(url: str, settings: IndexSettings) -> Iterator[zipfile.ZipFile]:
     """By range requests where the server takes them, else through a temporary download."""
@@ -102,12 +101,11 @@ def open_wheel(url: str, settings: IndexSettings) -> Iterator[zipfile.ZipFile]:
                     file = _RangeFile(session, url)
                 except _NoRanges:
                     file = stack.enter_context(tempfile.TemporaryFile())
-                    with session.stream("GET", url) as response:
-                        file.writelines(response.raise_for_status().iter_bytes())
+                    retried(partial(_download, session, url, file))
             yield stack.enter_context(zipfile.ZipFile(file))
     except (httpx.HTTPError, httpx.InvalidURL, _NoRanges, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        raise WorkError(without_credentials(f"cannot read {address.path.rpartition('/')[2]}: {reason}")) from error
+        name = unquote(address.path.rpartition("/")[2])
+        raise WorkError(without_credentials(f"cannot read {name}: {reason_of(error)}")) from error
 
 
 def metadata_of(wheel: zipfile.ZipFile) -> str:

@@ -1,13 +1,11 @@
 """The PyTorch wheel index: static PEP 503 pages under `<root>/<variant>/<project>/`."""
 
 import re
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from envfix.index.http import client
+from envfix.index.listing import Link, ListedWheel, PageError, read_links, wheels_among
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import WorkError
 from envfix.model.text import without_credentials
@@ -32,50 +30,45 @@ def wheel_versions(names: list[str], project: str) -> set[Version]:
 class TorchIndex:
     """It also lists copies of common packages, so it serves only the projects that are pinned to it."""
 
-    def __init__(self, root: str, settings: IndexSettings) -> None:
+    def __init__(self, root: str, settings: IndexSettings, attempts: int = 1) -> None:
         self._roots = [root] if root.endswith("/whl") else [root, f"{root}/whl"]
-        self._settings = settings
-        self._pages: dict[tuple[str, str], set[Version]] = {}
+        self._settings, self._attempts = settings, attempts
+        self._pages: dict[tuple[str, str], list[ListedWheel]] = {}
         self._answered = False
 
     def url(self, variant: str) -> str:
         return f"{self._roots[0]}/{variant}"
 
-    def versions(self, project: str, variant: str) -> set[Version]:
+    def wheels(self, project: str, variant: str) -> list[ListedWheel]:
         if (project, variant) not in self._pages:
-            page = self._page(project, variant) or ""
-            links = re.findall(r"""href=["']([^"'#?]+)""", page)
-            self._pages[project, variant] = wheel_versions([unquote(x.rpartition("/")[2]) for x in links], project)
+            self._pages[project, variant] = wheels_among(self._page(project, variant), project)
         return self._pages[project, variant]
 
-    def _page(self, project: str, variant: str) -> str | None:
+    def versions(self, project: str, variant: str) -> set[Version]:
+        return {wheel.version for wheel in self.wheels(project, variant)}
+
+    def variants(self) -> set[str]:
+        """Those that the root page names. A mirror need not have one."""
+        names = {link.name for root in self._roots for link in self._get(f"{root}/") or ()}
+        return {name for name in names if re.fullmatch(r"cpu|cu\d+", name)}
+
+    def _page(self, project: str, variant: str) -> list[Link]:
         for root in self._roots:
             if (page := self._get(f"{root}/{variant}/{project}/")) is not None:
                 self._roots, self._answered = [root], True
                 return page
-        return None
+        return []
 
     @property
     def has_answered(self) -> bool:
         """403 means a missing project on the real index and a bad token on a mirror; one page tells them apart."""
         return self._answered
 
-    def _get(self, url: str) -> str | None:
-        if url.startswith("file:"):
-            page = Path(unquote(urlsplit(url).path), "index.html")
-            return page.read_text(errors="replace") if page.is_file() else None
-        import httpx
-
+    def _get(self, url: str) -> list[Link] | None:
         try:
-            with client(self._settings, url) as session:
-                response = session.get(url, headers={"Accept": "text/html"})
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise self.unreachable(str(error) or type(error).__name__) from error
-        if response.status_code in (403, 404):
-            return None
-        if not response.is_success:
-            raise self.unreachable(f"status {response.status_code}")
-        return response.text
+            return read_links(url, self._settings, self._attempts, absent=(403, 404))
+        except PageError as error:
+            raise self.unreachable(error.reason) from error
 
     def unreachable(self, reason: str) -> IndexUnreachableError:
         return IndexUnreachableError(

@@ -1,11 +1,13 @@
 """The matrix: typed rows, read from TOML and validated when first asked for."""
 
-from collections.abc import Callable, Hashable
+import os
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
+from envfix.formats.cache import cache_folder
 from envfix.formats.toml import read_toml
 from envfix.model.codec import ShapeError, decode
 from envfix.model.errors import InputError
@@ -33,20 +35,28 @@ class Row:
     def key(self) -> Hashable:
         return tuple(getattr(self, name) for name in self.KEY)
 
+    def yields_to(self, shipped: "Matrix") -> bool:
+        """Whether this row, from an earlier refresh, has been overtaken by what envfix now ships."""
+        return any(row.checked and row.key == self.key for row in shipped.rows(type(self)))
+
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
 
 
 class Matrix:
-    def __init__(self, folder: Path = SHIPPED) -> None:
-        self._folder = folder
+    """The rows in `folder`, under those that a refresh has `learned`, under a `site`'s own."""
+
+    def __init__(self, folder: Path = SHIPPED, learned: Sequence[Row] = (), site: Sequence[Row] = ()) -> None:
+        self._folder, self._site = folder, site
+        self.learned = learned
+        self.shipped: Matrix = Matrix(folder) if learned or site else self
         self._files: dict[Path, dict[str, Any]] = {}
         self._memory: dict[object, Any] = {}
 
     def rows(self, kind: type[R]) -> tuple[R, ...]:
         if kind not in self._memory:
-            self._memory[kind] = self._load(kind)
+            self._memory[kind] = self._load(kind) if self.shipped is self else self._overlay(kind)
         return cast(tuple[R, ...], self._memory[kind])
 
     def derived(self, derive: Callable[["Matrix"], T]) -> T:
@@ -68,6 +78,19 @@ class Matrix:
             self._files[path] = read_toml(path, "matrix file")
         return self._files[path]
 
+    def with_learned(self, learned: Sequence[Row]) -> "Matrix":
+        """The shipped rows under these alone."""
+        return Matrix(self._folder, learned)
+
+    def _overlay(self, kind: type[R]) -> tuple[R, ...]:
+        """A replaced row keeps its place. An added one comes first, so that it wins where ranges overlap."""
+        rows = {row.key: row for row in self.shipped.rows(kind)}
+        learned = [row for row in self.learned if isinstance(row, kind) and not row.yields_to(self.shipped)]
+        for layer in (learned, self._site):
+            above = {row.key: row for row in layer if isinstance(row, kind)}
+            rows = {key: row for key, row in above.items() if key not in rows} | rows | above
+        return tuple(rows.values())
+
     def _load(self, kind: type[R]) -> tuple[R, ...]:
         path = self._folder / f"{kind.FILE}.toml"
         rows: dict[Hashable, R] = {}
@@ -83,6 +106,39 @@ class Matrix:
         return tuple(rows.values())
 
 
-@cache
+def learned_file() -> Path:
+    return cache_folder() / "matrix.toml"
+
+
 def load_matrix() -> Matrix:
-    return Matrix()
+    """The shipped matrix with its overlays, read again whenever one of those has changed."""
+    site = [file for entry in os.environ.get("ENVFIX_MATRIX", "").split(os.pathsep) if entry for file in _files(entry)]
+    learned = learned_file() if os.path.lexists(learned_file()) else None
+    stamps = tuple(_stamp(path) for path in (learned, *site) if path)
+    return _assemble(SHIPPED, learned, tuple(site), stamps)
+
+
+def _files(entry: str) -> list[Path]:
+    path = Path(os.path.expanduser(entry))
+    try:
+        names = sorted(os.listdir(path)) if os.path.isdir(path) else None
+    except OSError as error:
+        raise InputError(f"cannot read the ENVFIX_MATRIX folder {path}: {error.strerror}") from error
+    return [path] if names is None else [path / name for name in names if name.endswith(".toml") and name[0] != "."]
+
+
+def _stamp(path: Path) -> Hashable:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@lru_cache(maxsize=1)
+def _assemble(folder: Path, learned: Path | None, site: tuple[Path, ...], _stamps: Hashable) -> Matrix:
+    if not (learned or site):
+        return Matrix(folder)
+    from envfix.matrix.overlay import learned_rows, site_rows
+
+    return Matrix(folder, learned_rows(learned) if learned else (), [row for path in site for row in site_rows(path)])

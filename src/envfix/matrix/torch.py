@@ -1,5 +1,6 @@
 """torch releases, their builds, and the companions that go with them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -11,7 +12,7 @@ from envfix.matrix.cuda import ArchList
 from envfix.matrix.store import Matrix, Row
 from envfix.model.machine import PLATFORMS
 from envfix.model.packages import Torch
-from envfix.model.versions import cuda_of, series
+from envfix.model.versions import cuda_of, parse_version, series
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +33,25 @@ class Release(Row):
     companions: Mapping[str, Version]
     numpy2: tuple[Literal["linux", "windows"], ...]
 
+    def __post_init__(self) -> None:
+        if not {*self.pypi, *self.pythons_on} <= set(PLATFORMS):
+            raise ValueError(f"a platform must be one of {', '.join(PLATFORMS)}")
+        for text in (self.pythons, *self.pythons_on.values()):
+            if not all(re.fullmatch(r"cp\d+t?", tag) for tag in text.split()):
+                raise ValueError(f'Pythons are written as "cp312 cp313 cp313t", not {text!r}')
+
+    @property
+    def oldest_triton(self) -> Version | None:
+        floors = [one.version.removesuffix(".*") for one in self.triton or () if one.operator in ("==", "~=", ">=")]
+        return max(map(Version, floors), default=None)
+
     def pypi_variant(self, platform: str) -> str:
         return self.pypi.get(platform, "cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRow(Row):
-    FILE, TABLE, KEY = "torch", "build", ("series", "variant", "platform")
+    FILE, TABLE, KEY = "torch", "build", ("series", "variant", "platform", "since")
     series: Version
     variant: str
     platform: str
@@ -55,6 +68,10 @@ class BuildRow(Row):
         if self.variant != "cpu" and not (cuda_of(self.variant) and self.sm.archs):
             raise ValueError("a build is `cpu`, or a variant such as cu126 with its `sm` list")
 
+    def yields_to(self, shipped: Matrix) -> bool:
+        build = find_build(shipped, self.since, self.variant, self.platform) if self.since else None
+        return bool(build and build.row.checked) or super().yields_to(shipped)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Companion(Row):
@@ -64,6 +81,15 @@ class Companion(Row):
     cuda_match: Literal["major", "minor"]
     torch: SpecifierSet | None = None
     pypi: str | None = None
+
+    @property
+    def only_version(self) -> Version | None:
+        """Set where the row is about one release."""
+        text = str(self.versions)
+        return parse_version(text[2:]) if text.startswith("==") else None
+
+    def yields_to(self, shipped: Matrix) -> bool:
+        return self.only_version in companion_versions(shipped, self.name)
 
     def accepts(self, own: Version, of_torch: Version) -> bool:
         """Whether its CUDA release passes its own comparison with torch's."""
@@ -105,14 +131,13 @@ class Build:
 
 def _builds(matrix: Matrix) -> tuple[Build, ...]:
     rows: dict[Version, list[BuildRow]] = {}
-    for row in matrix.rows(BuildRow):
+    for row in sorted(matrix.rows(BuildRow), key=lambda row: row.since.release if row.since else ()):
         rows.setdefault(row.series, []).append(row)
-    return tuple(
-        Build(one, row)
-        for one in matrix.rows(Release)
-        for row in rows.get(series(one.version), ())
-        if row.since is None or one.version >= row.since
-    )
+    found: list[Build] = []
+    for one in matrix.rows(Release):
+        begun = [row for row in rows.get(series(one.version), ()) if row.since is None or one.version >= row.since]
+        found += {(row.variant, row.platform): Build(one, row) for row in begun}.values()
+    return tuple(found)
 
 
 def builds(matrix: Matrix, platform: str) -> list[Build]:
@@ -121,8 +146,11 @@ def builds(matrix: Matrix, platform: str) -> list[Build]:
 
 def build_of(matrix: Matrix, torch: Torch, platform: str) -> Build | None:
     """The row for an official build. A source build or a nightly has none, whatever its number."""
-    version = Version(torch.version.public)
-    return next((b for b in builds(matrix, platform) if b.version == version and b.variant == torch.variant), None)
+    return find_build(matrix, Version(torch.version.public), torch.variant, platform)
+
+
+def find_build(matrix: Matrix, version: Version, variant: str | None, platform: str) -> Build | None:
+    return next((b for b in builds(matrix, platform) if b.version == version and b.variant == variant), None)
 
 
 def release(matrix: Matrix, version: Version) -> Release | None:
@@ -136,8 +164,15 @@ def companion_names(matrix: Matrix) -> list[str]:
 
 
 def companion(matrix: Matrix, name: str, version: Version) -> Companion | None:
-    base = version.base_version
-    return next((row for row in matrix.rows(Companion) if row.name == name and base in row.versions), None)
+    """A row about this very release comes before one about a range."""
+    rows = [row for row in matrix.rows(Companion) if row.name == name and version.base_version in row.versions]
+    return min(rows, key=lambda row: row.only_version is None, default=None)
+
+
+def companion_versions(matrix: Matrix, name: str) -> set[Version]:
+    """The releases that came out with one of torch, and those with a row of their own."""
+    own = {row.only_version for row in matrix.rows(Companion) if row.name == name and row.only_version}
+    return own | {row.companions[name] for row in matrix.rows(Release) if name in row.companions}
 
 
 def released_with(matrix: Matrix, name: str, version: Version) -> list[Release]:
@@ -156,7 +191,9 @@ def companion_fits(matrix: Matrix, name: str, version: Version, torch: Version) 
 
 def companion_pypi_variant(matrix: Matrix, name: str, version: Version, platform: str) -> str | None:
     paired, row = released_with(matrix, name, version), companion(matrix, name, version)
+    if not paired and row and row.only_version and row.pypi and row.torch:
+        paired = [one for one in matrix.rows(Release) if one.version in row.torch]
     if not paired:
         return None
-    variant = paired[0].pypi_variant(platform)
+    variant = min(paired, key=lambda one: one.version).pypi_variant(platform)
     return row.pypi if row and row.pypi and variant != "cpu" else variant

@@ -1,10 +1,12 @@
 """`envfix matrix`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envfix.formats.requirements import parse
-from envfix.matrix.store import load_matrix
+from envfix.matrix.overlay import read_learned
+from envfix.matrix.store import learned_file, load_matrix
 from envfix.model.errors import InputError
 from envfix.model.request import Target
 from envfix.resolve.select import fitting, judge_builds, no_build
@@ -59,4 +61,9 @@ def list_builds(
         notes.append("no GPU was considered; name the target's with --gpu")
     if any(env.gpus and not (env.driver and env.driver.version) for env in fleet):
         notes.append("no driver was considered; name the target's with --driver")
+    if not matrix.learned and os.path.lexists(learned_file()):
+        try:
+            read_learned(learned_file())
+        except InputError as error:
+            notes.append(f"{error.message}; it is ignored until --refresh replaces it")
     return BuildList(builds, tuple(notes))

@@ -1,0 +1,8 @@
+"""Where envfix keeps what it can fetch again."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "envfix")

@@ -1,0 +1,128 @@
+"""The wheels that an index lists for a project (PEP 503)."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.tags import Tag
+from packaging.utils import BuildTag, parse_wheel_filename
+from packaging.version import Version
+
+from envfix.index.http import ATTEMPTS, client, reason_of, retried
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import run_uv
+from envfix.model.errors import WorkError
+from envfix.model.text import without_credentials
+
+
+class PageError(WorkError):
+    def __init__(self, url: str, reason: str) -> None:
+        super().__init__(without_credentials(f"cannot read {url}: {reason}"), "check the address and any credentials")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Link:
+    url: str
+    yanked: bool
+
+    @property
+    def name(self) -> str:
+        return unquote(urlsplit(self.url).path.rstrip("/").rpartition("/")[2])
+
+
+@dataclass(frozen=True)
+class ListedWheel:
+    link: Link
+    version: Version
+    build: BuildTag
+    tags: frozenset[Tag]
+
+    @property
+    def platform(self) -> str | None:
+        for tag in self.tags:
+            if found := re.fullmatch(r"(?:many)?linux\w*?_(x86_64|aarch64)|win_amd64", tag.platform):
+                return f"linux-{found[1]}" if found[1] else "windows-x86_64"
+        return None
+
+    @property
+    def glibc(self) -> Version | None:
+        """None under `manylinux1`, which torch has used for wheels that need far more than it promises."""
+        tags = [tag.platform.replace("manylinux2014", "manylinux_2_17") for tag in self.tags]
+        found = [re.match(r"manylinux_(\d+)_(\d+)", tag) for tag in tags]
+        return min((Version(f"{one[1]}.{one[2]}") for one in found if one), default=None)
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, base: str) -> None:
+        super().__init__()
+        self._base = base
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = dict(attrs)
+        try:
+            url = urldefrag(urljoin(self._base, given.get("href"))).url
+        except ValueError:
+            return
+        if tag == "base":
+            self._base = url
+        elif tag == "a" and given.get("href"):
+            self.links.append(Link(url, "data-yanked" in given))
+
+
+def read_links(
+    url: str, settings: IndexSettings, attempts: int = ATTEMPTS, absent: Collection[int] = (404,)
+) -> list[Link] | None:
+    """None where there is no such page."""
+    if url.startswith("file:"):
+        path = Path(unquote(urlsplit(url).path), "index.html")
+        if not path.is_file():
+            return None
+        base, text = url, path.read_text(errors="replace")
+    else:
+        import httpx
+
+        try:
+            with client(settings, url) as session:
+                page = retried(lambda: session.get(url, headers={"Accept": "text/html"}).raise_for_status(), attempts)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in absent:
+                return None
+            raise PageError(url, reason_of(error)) from error
+        base, text = str(page.url), page.text
+    anchors = _Anchors(base)
+    anchors.feed(text)
+    return anchors.links
+
+
+def wheels_among(links: Iterable[Link], project: str) -> list[ListedWheel]:
+    wheels = []
+    for link in links:
+        try:
+            name, version, build, tags = parse_wheel_filename(link.name)
+        except ValueError:
+            continue
+        if name == project:
+            wheels.append(ListedWheel(link, version, build, tags))
+    return wheels
+
+
+def package_indexes(settings: IndexSettings) -> list[str]:
+    """In the order in which to look for torch. Only uv knows what its configuration and its default come to."""
+    if settings.index_url:
+        return [url.rstrip("/") for url in (settings.index_url, *settings.extra_index_urls)]
+    with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
+        nothing, answer = Path(folder, "requirements.in"), os.path.join(folder, "requirements.txt")
+        nothing.touch()
+        arguments = ["pip", "compile", str(nothing), "--emit-index-url", f"--output-file={answer}"]
+        run_uv([*arguments, f"--python={sys.executable}"], replace(settings, extra_index_urls=(), offline=True))
+        said = Path(answer).read_text(encoding="utf-8")
+    of_uv = [url for kind in ("extra-index", "index") for url in re.findall(rf"^--{kind}-url (\S+)", said, re.M)]
+    return [url.rstrip("/") for url in (*of_uv, *settings.extra_index_urls)]
