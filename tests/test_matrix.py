@@ -1,5 +1,3 @@
-import importlib
-import pkgutil
 import shutil
 
 import pytest
@@ -8,10 +6,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 import envfix
-import envfix.matrix as matrix_package
 from envfix.matrix.cuda import Floor, coverage
 from envfix.matrix.gpus import parse_gpu
-from envfix.matrix.store import SHIPPED, Matrix, Row
+from envfix.matrix.overlay import row_kinds
+from envfix.matrix.store import SHIPPED, Matrix
 from envfix.matrix.torch import builds
 from envfix.model.arch import Arch, Capability
 from envfix.model.machine import PLATFORMS
@@ -24,15 +22,7 @@ def listed(gpu, driver, requirement="torch", **described):
     return envfix.list_builds(requirement, target).builds
 
 
-def row_kinds(base=Row):
-    for kind in base.__subclasses__():
-        yield from [kind] if hasattr(kind, "TABLE") else []
-        yield from row_kinds(kind)
-
-
 def test_every_shipped_row_is_valid_and_sourced(matrix):
-    for module in pkgutil.iter_modules(matrix_package.__path__, "envfix.matrix."):
-        importlib.import_module(module.name)
     for kind in row_kinds():
         assert matrix.rows(kind), kind
 

@@ -99,5 +99,5 @@ def table_text(kind: type[Row], rows: Sequence[Row]) -> str:
 
 
 def overlay_text(rows: Sequence[Row]) -> str:
-    head = f"# Written by `envfix matrix --refresh`. It can be deleted, or named in ENVFIX_MATRIX elsewhere.\nformat = {FORMAT}\n"
+    head = f"# Written by `envfix matrix --refresh`, and safe to delete.\nformat = {FORMAT}\n"
     return "\n".join([head, *(table_text(kind, rows) for kind in LEARNED_KINDS)])

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.index.http import ATTEMPTS
@@ -140,7 +139,7 @@ class Survey:
         known = companion_versions(self._shipped, name)
         before = companion(self._shipped, name, max(known))
         rows = {version: companion(self._shipped, name, version) for version in known}
-        declared: dict[Version, SpecifierSet | None] = {version: row and row.torch for version, row in rows.items()}
+        declared = {version: row.torch if row else None for version, row in rows.items()}
         for version, platforms in listed.items():
             if MAIN_PLATFORM in platforms and (self._again or version not in known):
                 self._progress(f"Reading {name} {version}")
