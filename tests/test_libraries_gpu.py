@@ -10,9 +10,11 @@ from kit.linked import cuda_library
 from kit.wheels import make_wheel
 
 pytestmark = pytest.mark.gpu
-JOB = (
-    "import torch; x = torch.ones(1, 8, 16, 16, device='cuda'); print(torch.nn.Conv2d(8, 8, 3).cuda()(x).sum().item())"
-)
+JOB = """
+import torch
+print(torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 16, 16, device="cuda")).sum().item())
+print(torch.nn.LSTM(4, 4).cuda()(torch.ones(2, 1, 4, device="cuda"))[0].sum().item())
+"""
 
 
 def toolkit(pattern):
@@ -67,7 +69,7 @@ def test_the_systems_older_cudnn_on_the_path(gpu_venv, tmp_path):
     if job.returncode == 0:
         assert gpu_venv.envfix("doctor", "--json", env=variables).ids() == []
         pytest.skip("the system's cuDNN is not older than torch's")
-    assert "cudnn" in job.stderr.lower()
+    assert "cuDNN version incompatibility" in job.stderr
     fails_until_fixed(gpu_venv, variables, "cudnn-mixed")
 
 

@@ -14,9 +14,9 @@ _BANNERS = {
 }
 _CUDNN_CONSTANTS = (b"cudnn_graph_version", b"cudnn_ops_infer_version")
 _MOST_TEXT = 8 << 20
-# The driver's own are megabytes long, but WSL's are small too: a stub also says what it is.
+# Size proves nothing, since WSL's real ones are small too. A stub of libcuda that was copied shows by its error code.
 _LARGEST_STUB = 1 << 20
-_STUB_WORDS = re.compile(rb"stub (version|library)", re.I)
+_STUB_WORDS = re.compile(rb"stub library")
 
 
 def versions_in(elf: Elf, soname: str) -> tuple[Version | None, Version | None]:

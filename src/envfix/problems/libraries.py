@@ -43,7 +43,7 @@ CUDNN_MIXED = Problem(
     "error",
     Layer.LIBRARIES,
     "libcudnn opens its parts at first use, and LD_LIBRARY_PATH comes before its own folder, so ldd shows nothing. "
-    "Parts of different releases fail in the first convolution, or run in a combination that nobody has tested.",
+    "torch refuses parts older than its own, parts of two releases clash, and newer ones run in an untested mixture.",
     "take the other cuDNN's folder out of LD_LIBRARY_PATH",
     proved_by=("cudnn",),
 )
@@ -51,7 +51,8 @@ CUDNN_REFUSED = Problem(
     "cudnn-refused",
     "error",
     Layer.LIBRARIES,
-    "torch refuses a cuDNN older than the one that it was compiled against: 'cuDNN version incompatibility'.",
+    "torch refuses a cuDNN older than the one that it was compiled against. Recurrent layers, and any code that asks "
+    "for the version, fail with 'cuDNN version incompatibility'; plain convolutions may still run.",
     "let the cuDNN that torch pins load",
     proved_by=("cudnn",),
 )
