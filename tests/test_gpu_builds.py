@@ -39,6 +39,8 @@ def with_deepspeed(venv, version):
     wheels = os.environ.get("ENVFIX_TEST_WHEELS", "")
     if not glob.glob(f"{wheels}/deepspeed-{version}-*.whl"):
         pytest.skip(f"needs ENVFIX_TEST_WHEELS: deepspeed {version} built with DS_BUILD_OPS=0, hjson and pydantic")
+    # A layered venv does not run the machine's .pth files, one of which gives DeepSpeed 0.19 its distutils.
+    (venv.site / "shim.pth").write_text("import _distutils_hack; _distutils_hack.add_shim()\n")
     return venv.install("hjson", "pydantic", links=wheels).force(f"deepspeed=={version}", links=wheels)
 
 
