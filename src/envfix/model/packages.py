@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -15,7 +15,7 @@ from envfix.model.arch import Arch
 from envfix.model.versions import parse_version, variant_of
 
 Origin = Literal["index", "conda", "editable", "local", "vendor"]
-_EXTRA = re.compile(r";.*\bextra\s*==")
+_EXTRA = re.compile(r"""\bextra\s*==\s*['"]([^'"]*)""")
 _NAME = re.compile(r"[\w.-]*")
 
 
@@ -53,12 +53,7 @@ class Package:
         self, markers: Mapping[str, str], *, on: str | None = None, extras: frozenset[str] = frozenset()
     ) -> Iterator[Requirement]:
         """The requirements that apply under `markers`, or only those `on` one package. Names are normalised."""
-        for line in self.requires or ():
-            if (on is not None and requirement_name(line) != on) or (not extras and is_optional(line)):
-                continue
-            requirement = parse_requirement(line)
-            if requirement is not None and applies(requirement, markers, extras):
-                yield requirement
+        return iter(_needs(self.requires or (), tuple(markers.items()), on, extras))
 
 
 @dataclass(frozen=True)
@@ -79,6 +74,23 @@ class Torch:
     @property
     def variant(self) -> str | None:
         return variant_of(self.cuda) if self.cuda else self.backend
+
+
+@lru_cache(maxsize=4096)
+def _needs(
+    lines: tuple[str, ...], markers: tuple[tuple[str, str], ...], on: str | None, extras: frozenset[str]
+) -> tuple[Requirement, ...]:
+    """Markers are slow to evaluate, and every node of a cluster asks the same."""
+    found = []
+    for line in lines:
+        if on is not None and requirement_name(line) != on:
+            continue
+        named = {canonicalize_name(extra) for extra in _EXTRA.findall(line)}
+        wanted = frozenset(extra for extra in extras if canonicalize_name(extra) in named)
+        requirement = None if named and not wanted else parse_requirement(line)
+        if requirement is not None and applies(requirement, dict(markers), wanted):
+            found.append(requirement)
+    return tuple(found)
 
 
 def is_optional(line: str) -> bool:

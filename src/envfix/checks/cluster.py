@@ -1,0 +1,133 @@
+"""Which nodes differ from the rest in something that matters to a job."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from envfix.checks.facts import nccl_version
+from envfix.matrix.cluster import must_agree
+from envfix.matrix.store import Matrix
+from envfix.model.findings import Evidence, Finding, Fix
+from envfix.model.hosts import host_ranges
+from envfix.model.network import UNLIMITED, Network
+from envfix.model.snapshot import Fleet, Snapshot
+from envfix.model.text import counted, listed
+from envfix.problems.cluster import NODES_DIFFER
+
+Traits = Mapping[str, str]
+Difference = tuple[str, str, str]
+"""What differs, its value on the odd node, and on most others."""
+_FATAL = ("NCCL", "torch")
+_DIFFERENCES_SHOWN = 12
+
+
+def compare(fleet: Fleet, matrix: Matrix) -> list[Finding]:
+    """One finding for each group of nodes that differ from the majority in the same way."""
+    nodes = [env for env in fleet if env.origin == "live"]
+    if len(nodes) < 2:
+        return []
+    # Nodes read from equal files share their tuple of packages, so each distinct one is listed once.
+    listings = {id(env.packages): env for env in nodes if env.packages is not None}
+    packages = {key: {name: _label(env, name) for name in env.installed} for key, env in listings.items()}
+    sections = (
+        _differences([dict(_traits(env)) for env in nodes], None),
+        _differences([_variables(env, matrix) for env in nodes], "unset"),
+        _differences([packages.get(id(env.packages)) for env in nodes], "absent"),
+    )
+    groups: dict[tuple[Difference, ...], list[str]] = {}
+    for env, *found in zip(nodes, *sections, strict=True):
+        differences = {difference[0]: difference for section in reversed(found) for difference in section}
+        ordered = sorted(differences.values(), key=lambda one: (one not in found[0], one not in found[1]))
+        groups.setdefault(tuple(ordered), []).append(env.host.name)
+    scheduled = any(env.host.scheduler == "slurm" for env in nodes)
+    return [_finding(hosts, differences, len(nodes), scheduled) for differences, hosts in groups.items() if differences]
+
+
+def _label(env: Snapshot, name: str) -> str:
+    package = env.installed[name]
+    return package.version.partition("+")[0] + f"+{package.variant}" if package.variant else package.version
+
+
+def _traits(env: Snapshot) -> Iterator[tuple[str, str]]:
+    """What is unknown on a node is left out, and so never differs."""
+    if env.driver and env.driver.version:
+        yield "driver", str(env.driver.version)
+    if env.driver and env.driver.module_open is not None:
+        yield "kernel module", "open" if env.driver.module_open else "proprietary"
+    if env.gpus is not None:
+        yield "GPUs", _tally([gpu.name for gpu in env.gpus])
+    if env.python:
+        yield "Python", env.python.abi
+    if env.torch:
+        yield "torch", str(env.torch)
+    if version := nccl_version(env):
+        yield "NCCL", version.base_version
+    if env.network:
+        yield from _network_traits(env.network)
+
+
+def _network_traits(network: Network) -> Iterator[tuple[str, str]]:
+    for name, limit in network.limits.items():
+        yield f"{name} limit", "unlimited" if limit.soft == UNLIMITED else _size(limit.soft)
+    devices = network.rdma_devices
+    if devices is not None and all(device.ports is not None for device in devices):
+        ports = [port for device in devices for port in device.ports or () if port.active]
+        yield (
+            "active RDMA ports",
+            _tally([f"{port.gbps or 0:g} Gb/s {port.link_layer or ''}".strip() for port in ports]),
+        )
+    if network.peermem is not None and devices:
+        yield "peermem", "loaded" if network.peermem else "not loaded"
+
+
+def _size(size: int) -> str:
+    """A limit set to a share of the memory varies a little between equal nodes, and beyond 1 GiB that means nothing."""
+    return "over 1 GiB" if size >= 1 << 30 else f"{size >> 10} KiB"
+
+
+def _tally(items: list[str]) -> str:
+    return ", ".join(f"{count} x {item}" for item, count in sorted(Counter(items).items())) or "none"
+
+
+def _variables(env: Snapshot, matrix: Matrix) -> Traits | None:
+    if env.variables is None:
+        return None
+    names = {*env.variables, *(env.settings.nccl_conf if env.settings else ())}
+    return {name: shlex.quote(env.variable(name) or "") for name in sorted(names) if must_agree(matrix, name)}
+
+
+def _differences(nodes: Sequence[Traits | None], lacking: str | None) -> list[list[Difference]]:
+    """Each node against the commonest value of each key. `lacking` is the value of a key that a node does not have."""
+    distinct = {id(traits): traits for traits in nodes if traits is not None}
+    weights = Counter(id(traits) for traits in nodes if traits is not None)
+    votes: dict[str, Counter[str]] = {}
+    for key, traits in distinct.items():
+        for name, value in traits.items():
+            votes.setdefault(name, Counter())[value] += weights[key]
+    for counter in votes.values() if lacking else ():
+        counter[lacking or ""] += weights.total() - counter.total()
+    usual = {name: counter.most_common(1)[0][0] for name, counter in votes.items()}
+    expected = [name for name, value in usual.items() if lacking and value != lacking]
+    found = {
+        key: [(name, value, usual[name]) for name, value in traits.items() if value != usual[name]]
+        + [(name, lacking or "", usual[name]) for name in expected if name not in traits]
+        for key, traits in distinct.items()
+    }
+    return [found.get(id(traits), []) for traits in nodes]
+
+
+def _finding(hosts: list[str], differences: Sequence[Difference], total: int, scheduled: bool) -> Finding:
+    names, nodes = [name for name, _, _ in differences], host_ranges(hosts)
+    evidence = [Evidence(f"{name}: {own}; elsewhere {usual}") for name, own, usual in differences[:_DIFFERENCES_SHOWN]]
+    if len(differences) > _DIFFERENCES_SHOWN:
+        evidence.append(Evidence(f"{len(differences) - _DIFFERENCES_SHOWN} more differences"))
+    finding = NODES_DIFFER.found(
+        f"{nodes} {'differs' if len(hosts) == 1 else 'differ'} from the rest of the {counted(total, 'node')} "
+        f"in {listed(names)}",
+        *evidence,
+        fix=Fix("manual", NODES_DIFFER.remedy + f" with --exclude={shlex.quote(nodes)}" * scheduled),
+        subject=nodes,
+        severity="error" if any(name in _FATAL for name in names) else "warning",
+    )
+    return replace(finding, hosts=tuple(hosts))

@@ -1,0 +1,23 @@
+"""What has to be equal across the nodes of a job."""
+
+import re
+from dataclasses import dataclass
+
+from envfix.matrix.store import Matrix, Row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreeing(Row):
+    FILE, TABLE, KEY = "cluster", "agreeing", ("prefixes",)
+    prefixes: tuple[str, ...]
+    per_node: str
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.per_node)
+        except re.error as error:
+            raise ValueError(f"per_node is not a regular expression: {error}") from error
+
+
+def must_agree(matrix: Matrix, name: str) -> bool:
+    return any(name.startswith(row.prefixes) and not re.search(row.per_node, name) for row in matrix.rows(Agreeing))

@@ -1,0 +1,71 @@
+"""Saved snapshots, from files and folders."""
+
+import hashlib
+import marshal
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from envfix.formats.textfile import parse_json, read_text
+from envfix.model.codec import from_document
+from envfix.model.errors import InputError
+from envfix.model.findings import Evidence, Finding
+from envfix.model.request import PathLike
+from envfix.model.snapshot import Snapshot
+from envfix.problems.cluster import SNAPSHOT_UNREADABLE
+
+SNAPSHOT_LIMIT = 20_000
+# The nodes of a cluster mostly share these large parts, which are then decoded, and kept in memory, once.
+_SHARED = ("packages", "libraries", "linking", "torch", "python", "toolchain", "files")
+
+
+def load_snapshot(path: PathLike) -> Snapshot:
+    return _load(path, {})
+
+
+def load_snapshots(paths: Sequence[PathLike], unreadable: list[Finding] | None = None) -> list[Snapshot]:
+    """With a list for `unreadable`, a bad file becomes a finding in it, as long as another can be read."""
+    files = list(_files(paths))
+    if len(files) > SNAPSHOT_LIMIT:
+        raise InputError(f"--from names {len(files):,} snapshots, over the limit of {SNAPSHOT_LIMIT:,}")
+    seen: dict[tuple[str, bytes], Any] = {}
+    fleet, failures = [], []
+    for path in files:
+        try:
+            fleet.append(_load(path, seen))
+        except InputError as error:
+            if unreadable is None:
+                raise
+            failures.append(error)
+            name = os.path.basename(path)
+            unreadable.append(
+                SNAPSHOT_UNREADABLE.found(f"{name} cannot be read", Evidence(error.message), subject=name)
+            )
+    if not fleet:
+        raise failures[0]
+    return fleet
+
+
+def _files(paths: Sequence[PathLike]) -> Iterator[PathLike]:
+    for path in paths:
+        if not os.path.isdir(path):
+            yield path
+            continue
+        names = sorted(name for name in os.listdir(path) if name.endswith(".json") and not name.startswith("."))
+        if not names:
+            raise InputError(f"the folder {path} holds no snapshots", "save some with `envfix snapshot --output DIR/`")
+        yield from (os.path.join(path, name) for name in names)
+
+
+def _load(path: PathLike, seen: dict[tuple[str, bytes], Any]) -> Snapshot:
+    data = parse_json(read_text(path, "snapshot"), path, "snapshot")
+    if not isinstance(data, dict):
+        return from_document("snapshot", Snapshot, data, str(path))
+    # Version 2 writes no references between objects, so equal data gives equal bytes.
+    keys = {name: (name, hashlib.sha1(marshal.dumps(data.get(name), 2)).digest()) for name in _SHARED}
+    known = {name: seen[key] for name, key in keys.items() if key in seen}
+    rest = {name: value for name, value in data.items() if name not in known}
+    env = replace(from_document("snapshot", Snapshot, rest, str(path)), **known)
+    seen.update({key: getattr(env, name) for name, key in keys.items()})
+    return env
