@@ -6,6 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from envfix.index.settings import IndexSettings
@@ -46,14 +47,11 @@ def client(settings: IndexSettings, url: str) -> "httpx.Client":
 
     address = httpx.URL(url)
     trusted = {address.host, address.netloc.decode()} & set(settings.trusted_hosts)
-    verify: ssl.SSLContext | bool = not trusted
-    if address.scheme == "https" and not trusted:
-        try:
-            verify = ssl.create_default_context(cafile=settings.certificate) if settings.certificate else _default()
-            if settings.client_certificate:
-                verify.load_cert_chain(settings.client_certificate)
-        except OSError as error:
-            raise WorkError(f"the configured certificate cannot be used: {error}") from error
+    files = (settings.certificate, settings.client_certificate) if address.scheme == "https" else (None, None)
+    try:
+        verify = False if trusted else _context(*files)
+    except OSError as error:
+        raise WorkError(f"the configured certificate cannot be used: {error}") from error
     auth = None
     if not address.userinfo:
         with contextlib.suppress(OSError, netrc.NetrcParseError):
@@ -61,9 +59,16 @@ def client(settings: IndexSettings, url: str) -> "httpx.Client":
     return httpx.Client(verify=verify, auth=auth, follow_redirects=True, timeout=httpx.Timeout(30, connect=8))
 
 
-def _default() -> ssl.SSLContext:
+@cache
+def _context(certificate: str | None, client_certificate: str | None) -> ssl.SSLContext:
+    """Kept, because loading the authorities takes longer than most requests."""
     import httpx
 
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
+    if certificate:
+        context = ssl.create_default_context(cafile=certificate)
+    else:
+        context = httpx.create_ssl_context()
+        context.load_default_certs()
+    if client_certificate:
+        context.load_cert_chain(client_certificate)
     return context

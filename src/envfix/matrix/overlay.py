@@ -10,7 +10,7 @@ from typing import Any
 
 import envfix.matrix
 from envfix.formats.toml import inline, read_toml
-from envfix.matrix.store import Row
+from envfix.matrix.store import Matrix, Row
 from envfix.matrix.torch import BuildRow, Companion, Release
 from envfix.model.codec import ShapeError, decode, encode, key_of
 from envfix.model.errors import InputError
@@ -43,9 +43,20 @@ def _tables(path: Path, what: str) -> dict[str, Any]:
     return tables
 
 
-def site_rows(path: Path) -> list[Row]:
+def _site_row(data: dict[str, Any], kinds: Sequence[type[Row]], shipped: Matrix) -> Row:
+    """Among tables of one name, the row goes to the one whose keys it has, or whose row it replaces."""
+    shared = {kind: len(data.keys() & set(map(key_of, dataclasses.fields(kind)))) for kind in kinds}
+    rows = [decode(kind, data, strict=True) for kind in kinds if shared[kind] == max(shared.values())]
+    if len(rows) == 1:
+        return rows[0]
+    return next((row for row in rows if any(old.key == row.key for old in shipped.rows(type(row)))), rows[0])
+
+
+def site_rows(path: Path, shipped: Matrix) -> list[Row]:
     """Every row is validated now, whichever command runs. The site vouches for them, so `src` is free text."""
-    kinds = {kind.TABLE: kind for kind in row_kinds()}
+    kinds: dict[str, list[type[Row]]] = {}
+    for kind in sorted(row_kinds(), key=lambda kind: kind.FILE):
+        kinds.setdefault(kind.TABLE, []).append(kind)
     rows: dict[object, Row] = {}
     for table, entries in _tables(path, "ENVFIX_MATRIX file").items():
         if table not in kinds:
@@ -56,8 +67,8 @@ def site_rows(path: Path) -> list[Row]:
             raise InputError(f"{path} (ENVFIX_MATRIX): {table} must be a list of rows", f"begin each with [[{table}]]")
         for number, data in enumerate(entries, 1):
             try:
-                row = decode(kinds[table], {"checked": True, "src": [str(path)], **data}, strict=True)
-                if rows.setdefault((table, row.key), row) is not row:
+                row = _site_row({"checked": True, "src": [str(path)], **data}, kinds[table], shipped)
+                if rows.setdefault((type(row), row.key), row) is not row:
                     raise ShapeError(f"repeats an earlier row's {', '.join(row.KEY)}")
             except ValueError as error:
                 raise InputError(f"{path} (ENVFIX_MATRIX), row {number} of {table}: {error}") from error

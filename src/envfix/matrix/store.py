@@ -141,4 +141,5 @@ def _assemble(folder: Path, learned: Path | None, site: tuple[Path, ...], _stamp
         return Matrix(folder)
     from envfix.matrix.overlay import learned_rows, site_rows
 
-    return Matrix(folder, learned_rows(learned) if learned else (), [row for path in site for row in site_rows(path)])
+    own = [row for path in site for row in site_rows(path, Matrix(folder))]
+    return Matrix(folder, learned_rows(learned) if learned else (), own)

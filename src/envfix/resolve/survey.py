@@ -75,7 +75,9 @@ class Survey:
     def _listed(self, index: str, project: str) -> list[ListedWheel]:
         """A labelled version comes from a copy of the PyTorch index or a private build, and is not PyPI's."""
         self._progress(f"Listing the releases of {project}")
-        wheels = wheels_among(read_links(f"{index}/{project}/", self._settings) or (), project)
+        # Once torch's page has been served, a refusal is a static mirror's way to say that a project is missing.
+        absent = (404,) if project == "torch" else (403, 404)
+        wheels = wheels_among(read_links(f"{index}/{project}/", self._settings, absent=absent) or (), project)
         oldest = min(self._known if project == "torch" else companion_versions(self._shipped, project))
         return [wheel for wheel in wheels if not wheel.version.local and wheel.version >= oldest]
 
@@ -84,6 +86,8 @@ class Survey:
         for index in indexes:
             wheels = self._listed(index, "torch")
             if any(wheel.platform == MAIN_PLATFORM for wheel in wheels):
+                # Its files need its credentials, which may so far have been known to uv alone.
+                self._settings = replace(self._settings, index_url=index)
                 return index, wheels
         raise WorkError(
             without_credentials(f"there is no PyPI wheel of torch for {MAIN_PLATFORM} at {' or '.join(indexes)}"),
