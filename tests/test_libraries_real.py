@@ -77,3 +77,11 @@ def test_real_addons_are_judged_by_the_torch_beside_them(venv):
     assert found.pop("torchaudio") == "companion-mismatch"
     assert {"vllm", "xformers"} <= found.keys() and "bitsandbytes" not in found
     assert all(problem.startswith("addon-") for name, problem in found.items() if name in ("vllm", "xformers"))
+
+
+def test_torch_refuses_an_older_cudnn_on_the_path(venv, tmp_path):
+    venv.install("torch==2.10.0")
+    variables = {"LD_LIBRARY_PATH": unpacked(tmp_path / "cudnn", "nvidia-cudnn-cu12==9.1.0.70")}
+    assert "cuDNN version incompatibility" in venv.run(USE, variables).stderr
+    assert faults(examine(venv, **variables)[1]) == [("error", "cudnn-mixed")]
+    assert venv.envfix("run", "--yes", "--", venv.python, "-c", USE, env=variables).status == 0
