@@ -110,3 +110,11 @@ def test_a_machine_without_gpus_is_left_alone():
 def test_a_wrong_device_order_stops_cuda(value, kind, new):
     name = "CUDA_DEVICE_ORDER"
     assert verdict(machine({name: value}, A)) == ("device-order-invalid", "error", kind, {name: new})
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [({"CUDA_DEVICE_ORDER": "PCI"}, "device-order-invalid"), ({NAME: "0,0"}, "visible-devices-invalid")],
+)
+def test_error_101_is_reported_by_its_cause_alone(variables, cause):
+    assert errors(with_call(machine(variables, A), DriverCall("error", 101))) == [cause]

@@ -23,7 +23,9 @@ from envfix.problems.driver import (
     KERNEL_MODULE_FLAVOUR,
     NO_GPU,
 )
+from envfix.problems.network import FABRIC_NOT_READY
 from envfix.problems.steps import give_container_gpus, install_driver
+from envfix.problems.variables import DEVICE_ORDER_INVALID, VISIBLE_DEVICES_INVALID
 
 CUDA_STUB = 34
 CUDA_NO_DEVICE = 100
@@ -206,7 +208,19 @@ def driver_answers(env: Snapshot, matrix: Matrix) -> Findings:
         yield DRIVER_HANGS.found("the NVIDIA driver does not answer", *hung, fix=fix)
 
 
-@check(CUDA_INIT_FAILS, unless=[DRIVER_MISSING, DRIVER_MISMATCH, DRIVER_LACKS_GPU, KERNEL_MODULE_FLAVOUR, *_SHADOWS])
+@check(
+    CUDA_INIT_FAILS,
+    unless=[
+        DRIVER_MISSING,
+        DRIVER_MISMATCH,
+        DRIVER_LACKS_GPU,
+        KERNEL_MODULE_FLAVOUR,
+        FABRIC_NOT_READY,
+        DEVICE_ORDER_INVALID,
+        VISIBLE_DEVICES_INVALID,
+        *_SHADOWS,
+    ],
+)
 def cuda_starts(env: Snapshot, matrix: Matrix) -> Findings:
     call = env.driver.cuda_init if env.driver else None
     if not env.gpus or call is None or call.outcome not in ("error", "crash") or not _wants_cuda(env):

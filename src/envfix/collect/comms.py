@@ -10,7 +10,8 @@ from contextlib import suppress
 from packaging.version import Version
 
 from envfix.collect.binaries import import_roots
-from envfix.collect.loader import Disk, Found, Process, path_entries
+from envfix.collect.limits import holds_capability
+from envfix.collect.loader import Disk, Found, Process
 from envfix.collect.reading import Reading
 from envfix.collect.sysfs import SystemFiles
 from envfix.collect.torch_load import TorchLoad
@@ -18,7 +19,7 @@ from envfix.formats.constants import holds_text, local_constant
 from envfix.formats.elf import Elf, ElfError
 from envfix.formats.nvidia_libraries import versions_in
 from envfix.model.comms import DEFAULT_TOPOLOGY_FILE, Comms, DeepEp, Ibgda, Ncclx, Nvshmem, TopologyFile
-from envfix.model.libraries import DRIVER_LIBRARIES, NCCL, NVSHMEM
+from envfix.model.libraries import DRIVER_LIBRARIES, NCCL, NVSHMEM, path_entries
 from envfix.model.packages import Package
 
 _NVSHMEM_SWITCHES = ("NVSHMEM_IB_ENABLE_IBGDA", "NVSHMEM_REMOTE_TRANSPORT")
@@ -83,12 +84,9 @@ def _lacking(found: Found) -> list[str]:
 
 def _ibgda(files: SystemFiles, process: Process) -> Ibgda:
     parameters = files.read("/proc/driver/nvidia/params")
-    effective = re.search(r"^CapEff:\s*([0-9a-f]+)", files.read("/proc/self/status") or "", re.M)
-    users = files.read("/proc/self/uid_map")
-    # The kernel honours the capability only outside a user namespace.
-    admin = effective and int(effective[1], 16) >> _CAP_SYS_ADMIN & 1 and (users is None or "4294967295" in users)
+    admin = holds_capability(files, _CAP_SYS_ADMIN)
     override = re.search(r"^RegistryDwords\w*:.*\bPeerMappingOverride=(0x)?0*1\b", parameters or "", re.M | re.I)
-    allowed = True if admin or override else None if parameters is None or effective is None else False
+    allowed = True if admin or override else None if parameters is None or admin is None else False
     devices = files.names("/dev")
     gdrcopy = None if devices is None else "gdrdrv" in devices and process.fork().open("libgdrapi.so.2") is not None
     return Ibgda(allowed, gdrcopy)

@@ -27,11 +27,16 @@ def read_limits(files: SystemFiles) -> dict[str, Limit]:
 
 
 def holds_ipc_lock(files: SystemFiles) -> bool | None:
+    return holds_capability(files, _CAP_IPC_LOCK)
+
+
+def holds_capability(files: SystemFiles, bit: int) -> bool | None:
+    """The kernel honours one only outside a user namespace."""
     effective = re.search(r"^CapEff:\s*([0-9a-f]+)", files.read("/proc/self/status") or "", re.M)
     if effective is None:
         return None
     users = files.read("/proc/self/uid_map")
-    return bool(int(effective[1], 16) >> _CAP_IPC_LOCK & 1) and (users is None or users.split() == _NO_USER_NAMESPACE)
+    return bool(int(effective[1], 16) >> bit & 1) and (users is None or users.split() == _NO_USER_NAMESPACE)
 
 
 def read_service(files: SystemFiles) -> str | None:

@@ -9,8 +9,7 @@ from functools import cached_property
 
 from envfix.formats.elf import Elf, ElfError, OtherPlatformError
 from envfix.formats.ld_cache import parse_ld_cache
-from envfix.model.libraries import Via, preload_entries
-from envfix.model.libraries import path_entries as path_entries  # noqa: PLC0414
+from envfix.model.libraries import Via, path_entries, preload_entries
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 

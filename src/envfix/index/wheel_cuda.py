@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import os
 import re
 import zipfile
-from pathlib import Path
 
+from envfix.formats.cache import cache_folder
 from envfix.formats.textfile import write_text
 from envfix.index.remote_wheel import metadata_of, open_wheel
 from envfix.index.settings import IndexSettings
@@ -18,10 +17,6 @@ _GPU_WORDS = re.compile(r"^(Name|Requires-Dist): *[\w.-]*(torch|cuda|nvidia)[^;\
 _NEEDED = re.compile(rb"\0lib(?:cudart|nvrtc|cublas|cublasLt)\.so\.(1\d)[.\d]*\0")
 _BINARIES_READ = 12
 _START = 1 << 21  # the names of needed libraries come early in an ELF file
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "envfix")
 
 
 def cuda_majors(artifact: Artifact, settings: IndexSettings) -> frozenset[int]:

@@ -126,6 +126,10 @@ def driver_runs(matrix: Matrix, driver: Driver, cuda: Version, *, windows: bool 
     if driver.cuda is not None:
         return driver.cuda.major >= cuda.major
     floor = driver_floor(matrix, cuda.major, windows=windows)
+    if floor is None and driver.version:
+        # A major newer than the matrix cannot run on a driver that came with an earlier one.
+        newest = max(matrix.rows(Toolkit), key=lambda row: row.version)
+        return False if cuda.major > newest.version.major and driver.version.branch <= newest.branch else None
     return driver.version.at_least(floor) if floor and driver.version else None
 
 
