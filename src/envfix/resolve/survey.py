@@ -12,7 +12,16 @@ from envfix.index.torch_index import TorchIndex
 from envfix.index.torch_wheel import WheelFacts, read_companion, read_torch
 from envfix.matrix.cuda import Toolkit
 from envfix.matrix.store import Matrix, Row
-from envfix.matrix.torch import BuildRow, Companion, Release, companion, companion_names, companion_versions, find_build
+from envfix.matrix.torch import (
+    BuildRow,
+    Companion,
+    Release,
+    companion,
+    companion_names,
+    companion_pypi_variant,
+    companion_versions,
+    find_build,
+)
 from envfix.model.errors import WorkError
 from envfix.model.machine import PLATFORMS
 from envfix.model.request import Progress
@@ -144,11 +153,13 @@ class Survey:
         before = companion(self._shipped, name, max(known))
         rows = {version: companion(self._shipped, name, version) for version in known}
         declared = {version: row.torch if row else None for version, row in rows.items()}
+        variants = {version: companion_pypi_variant(self._shipped, name, version, MAIN_PLATFORM) for version in known}
         for version, platforms in listed.items():
             if MAIN_PLATFORM in platforms and (self._again or version not in known):
                 self._progress(f"Reading {name} {version}")
                 facts = read_companion(name, one_of(platforms[MAIN_PLATFORM]), self._settings)
                 declared[version] = wheel_rows.torch_requirement(facts) or declared.get(version)
+                variants[version] = facts.variant
                 if version not in known and (like := companion(self._shipped, name, version) or before):
                     self._keep(wheel_rows.companion_row(version, facts, like))
         for release in self._releases():
@@ -156,7 +167,8 @@ class Survey:
             made_for = [version for version in fits if wheel_rows.exact(declared[version])]
             # A later release that accepts any torch does not displace the one that came out with it.
             staying = [version for version in fits if version == release.companions.get(name)]
-            if choices := made_for or staying or fits:
+            alike = [version for version in fits if variants[version] == release.pypi_variant(MAIN_PLATFORM)]
+            if choices := made_for or staying or alike or fits:
                 companions = {**release.companions, name: max(choices)}
                 self._keep(replace(release, companions=dict(sorted(companions.items(), reverse=True))))
 
