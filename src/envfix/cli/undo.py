@@ -1,35 +1,71 @@
 """`envfix undo`."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Option
 
-from envfix.cli.options import AlwaysOffline, Json, Python, with_options
+from envfix.cli.options import AlwaysOffline, Json, Python, Yes, with_options
 from envfix.cli.render import show_changes
-from envfix.cli.screen import emit_json, err, out
+from envfix.cli.screen import Screen, ask, emit_json, err, out
 from envfix.model.codec import document
-from envfix.model.errors import Exit
-from envfix.workflows.undo import undo
+from envfix.model.errors import Exit, InputError
+from envfix.model.plan import Undoable
+from envfix.workflows.undo import forget_history, history, undo
 
 
 @with_options
 def command(
     python: Python = None,
+    listing: Annotated[
+        bool, Option("--list", help="Show the applies that can be undone, and the disk they hold.")
+    ] = False,
+    forget: Annotated[
+        bool, Option("--forget", help="Keep the environment as it is, and delete the saved files.")
+    ] = False,
     force: Annotated[
         bool, Option("--force", help="Go on although the environment has changed since, or another host left its lock.")
     ] = False,
-    yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
+    yes: Yes = False,
     offline: AlwaysOffline = False,
     json: Json = False,
 ) -> int:
-    """Restore the state before the last apply, also after a crash. Needs no network."""
-    undone = undo(python, force=force)
+    """Restore the state before the last apply, also after a crash. Needs no network.
+
+    \b
+    Examples:
+      envfix undo
+      envfix undo --list
+    """
+    if listing + forget + force > 1:
+        raise InputError("--list, --forget and --force exclude one another")
     screen = err() if json else out()
-    if json:
-        emit_json(document("undo", {"undone": undone}))
-    if undone is None:
-        screen.line("Nothing to undo.")
-    else:
+    result: dict[str, object] = {"undone": None}
+    if listing or forget:
+        result["applies"] = applies = history(python)
+        _show_history(screen, applies)
+        if forget and applies:
+            if not (yes or ask("Delete the saved files? These can then not be undone.")):
+                return Exit.FAILED
+            screen.line(f"Freed up to {_size(sum(one.bytes_held for one in forget_history(python)))}.")
+    elif undone := undo(python, force=force):
+        result["undone"] = undone
         screen.line((f"Undid the {'interrupted ' * undone.interrupted}apply of {undone.time}:", "bold"))
         show_changes(screen, undone.packages, undone.env)
+    else:
+        screen.line("Nothing to undo.")
+    if json:
+        emit_json(document("undo", result))
     return Exit.FINE
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB"
+
+
+def _show_history(screen: Screen, applies: Sequence[Undoable]) -> None:
+    for one in reversed(applies):
+        screen.line((f"{one.number}  {one.time}  {_size(one.bytes_held)}" + "  interrupted" * one.interrupted, "bold"))
+        show_changes(screen, one.packages, one.env)
+    if not applies:
+        screen.line("Nothing to undo.")

@@ -38,6 +38,20 @@ def undo_last(python: Interpreter, *, force: bool = False) -> Undoable | None:
     return described
 
 
+def undoables(python: Interpreter) -> tuple[Undoable, ...]:
+    return tuple(_read(folder)[1] for folder in journals(python))
+
+
+def forget_all(python: Interpreter) -> tuple[Undoable, ...]:
+    """Call it under the lock. The oldest goes first, so that what a kill leaves can still be undone in order."""
+    applies = undoables(python)
+    if any(one.interrupted for one in applies):
+        raise WorkError("an interrupted apply still needs its saved files", "run `envfix undo` first")
+    for folder in numbered_folders(python):
+        swap.forget(folder)
+    return applies
+
+
 def _read(folder: str) -> tuple[Any, Undoable]:
     try:
         journal = swap.read_journal(folder)

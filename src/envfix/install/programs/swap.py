@@ -21,6 +21,7 @@ from typing import Any
 
 JOURNAL = "journal.json"
 KEPT = "kept"
+_STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY, errno.EACCES, errno.EROFS)
 _ASIDE = ".envfix-part"
 
 
@@ -68,8 +69,11 @@ def read_journal(folder: str) -> Any:
 
 def _remove_if_empty(root: str, folders: list[str]) -> None:
     for path in sorted(folders, reverse=True):
-        with contextlib.suppress(OSError):
+        try:
             os.rmdir(os.path.join(root, path))
+        except OSError as error:
+            if error.errno not in _STAYS:
+                raise
 
 
 def swap(folder: str, journal: Any) -> None:

@@ -1,16 +1,32 @@
-"""The manual's page of problems."""
+"""The parts of the manual that are written from the source."""
+
+import json
 
 from envfix.emit.markdown import escaped
+from envfix.emit.schema import json_schema
+from envfix.model.findings import Report
+from envfix.model.plan import Plan
+from envfix.model.probes import Verification
+from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import Layer, catalogue
 
 _INTRODUCTION = """# Problems
 
 Every problem that envfix reports, by id, in the order in which causes are shown. The severity is the usual one; the
-facts can raise or lower it. `scripts/list-problems` writes this page from the catalogue.
+facts can raise or lower it. `scripts/generate-docs` writes this page from the catalogue.
 """
 
 
-def problems_page() -> str:
+def generated_files() -> dict[str, str]:
+    """By their path under docs/."""
+    kinds = {"snapshot": Snapshot, "plan": Plan, "report": Report, "probes": Verification}
+    schemas = {
+        f"schemas/{kind}.json": json.dumps(json_schema(kind, one), indent=1) + "\n" for kind, one in kinds.items()
+    }
+    return {"problems.md": _problems_page(), **schemas}
+
+
+def _problems_page() -> str:
     lines = [_INTRODUCTION]
     for layer in Layer:
         problems = sorted((one for one in catalogue().values() if one.layer == layer), key=lambda one: one.id)
