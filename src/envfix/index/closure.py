@@ -24,6 +24,7 @@ from envfix.model.text import without_credentials
 
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 _DEFAULT_GLIBC = Version("2.28")
+_SHELL_SETTINGS = {"UV_CONSTRAINT": "", "UV_OVERRIDE": "", "UV_EXCLUDE": "", "UV_RESOLUTION": "highest"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Res
         arguments += ["--prerelease=allow"] * settings.prereleases
         arguments += [f"--only-binary={name}" for name in settings.only_binary]
         arguments += [f"--no-binary={name}" for name in settings.no_binary]
-        run_uv([*arguments, *_target(env)], replace(settings, find_links=(str(stand_ins), *settings.find_links)))
+        offered = replace(settings, find_links=(str(stand_ins), *settings.find_links))
+        run_uv([*arguments, *_target(env)], offered, _SHELL_SETTINGS if settings.for_elsewhere else None)
         packages = read_toml(lock, "answer of uv").get("packages", ())
         return {package["name"]: _resolved(package, folder) for package in packages}
 
@@ -136,9 +138,14 @@ def _resolved(package: dict[str, Any], folder: Path) -> Resolved:
     return Resolved(Version(package["version"]), () if stays else artifacts)
 
 
+def local_path(url: str) -> Path:
+    path = unquote(urlsplit(url).path)
+    return Path(path.lstrip("/") if os.name == "nt" else path)
+
+
 def _artifact(file: dict[str, Any], folder: Path) -> Artifact:
     url = without_credentials(file["url"]) if "url" in file else (folder / file["path"]).resolve().as_uri()
-    path = Path(unquote(urlsplit(url).path))
+    path = local_path(url)
     digest, size = file.get("hashes", {}).get("sha256"), file.get("size")
     if url.startswith("file:") and digest is None:
         hasher, size = hashlib.sha256(), path.stat().st_size

@@ -1,8 +1,8 @@
 """Where packages come from, once options, requirements files and configuration are merged."""
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -38,6 +38,8 @@ class IndexSettings:
     no_binary: tuple[str, ...] = ()
     direct_urls: tuple[str, ...] = ()
     """Of `name @ URL` requirements, for their credentials."""
+    for_elsewhere: bool = False
+    """The answer is for another machine, so this shell's constraints and folders of wheels do not count."""
 
     def with_credentials(self, url: str) -> str:
         """A plan holds no credentials; a file gets those of a configured index on the same server."""
@@ -88,6 +90,22 @@ def index_settings(
         only_binary=tuple(files.only_binary),
         no_binary=tuple(files.no_binary),
         direct_urls=tuple(one.url for one in files.required if one.url),
+    )
+
+
+def portable(settings: IndexSettings, find_links: Sequence[str], extra_index_urls: Sequence[str]) -> IndexSettings:
+    """Without the local places that only this machine's configuration names, unless it allows no others."""
+    named = {*extra_index_urls, *(link if "://" in link else os.path.abspath(link) for link in find_links)}
+
+    def kept(places: Sequence[str]) -> tuple[str, ...]:
+        return tuple(one for one in places if one in named or settings.no_index or one.startswith("http"))
+
+    return replace(
+        settings,
+        find_links=kept(settings.find_links),
+        extra_index_urls=kept(settings.extra_index_urls),
+        constraint_files=(),
+        for_elsewhere=True,
     )
 
 

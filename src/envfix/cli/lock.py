@@ -1,0 +1,107 @@
+"""`envfix lock`."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from envfix.cli.options import Ignore, Json, with_options
+from envfix.cli.render import show_finding
+from envfix.cli.screen import Screen, activity, emit_json, err, out
+from envfix.emit.lock_header import PLAIN_REASONS, labelled
+from envfix.model.codec import SCHEMA, encode
+from envfix.model.errors import Exit
+from envfix.model.lock import Image, Locked
+from envfix.model.request import Indexes, Request, Target
+from envfix.model.text import counted, listed
+from envfix.workflows.lock import lock
+
+_DIFFERENCES_SHOWN = 20
+
+
+@with_options
+def command(
+    request: Request,
+    target: Target,
+    indexes: Indexes,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="requirements (the default), pylock, pyproject or dockerfile.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="PATH", help="A file, a folder, or - for stdout. Default: the usual name."),
+    ] = None,
+    upgrade: Annotated[bool, Option("--upgrade", "-U", help="Don't keep the pins of the existing lock.")] = False,
+    check: Annotated[bool, Option("--check", help="Write nothing; exit with 1 if the lock no longer fits.")] = False,
+    base_image: Annotated[str | None, Option(metavar="IMAGE", help="The Dockerfile's base.")] = None,
+    doctor_wheel: Annotated[
+        str | None, Option(metavar="FILE", help="A wheel of envfix, with which the Dockerfile checks the image.")
+    ] = None,
+    ignore: Ignore = None,
+    json: Json = False,
+) -> int:
+    """Pin REQ, with hashes, for a machine that need not be this one.
+
+    \b
+    Examples:
+      envfix lock torch deepspeed --gpu H100 --gpu A100 --driver 535 --python-version 3.12
+      envfix lock -r requirements.in --from snapshots/ --format pylock --check
+    """
+    with activity() as progress:
+        locked = lock(
+            request,
+            target,
+            indexes,
+            format=format,
+            output=output,
+            upgrade=upgrade,
+            check=check,
+            image=Image(base=base_image, doctor_wheel=doctor_wheel),
+            ignore=ignore or (),
+            progress=progress,
+        )
+    if json:
+        emit_json(_document(locked))
+    elif locked.outcome == "printed":
+        sys.stdout.buffer.write(locked.text.encode())
+    _show(err() if json or locked.outcome == "printed" else out(), locked)
+    return Exit.FINE if locked.ok else Exit.FAILED
+
+
+def _document(locked: Locked) -> dict[str, object]:
+    plan = encode(locked.lock.plan)
+    return {
+        "schema": SCHEMA,
+        "kind": "lock",
+        **{key: getattr(locked, key) for key in ("format", "outcome", "paths", "differences", "notes", "text")},
+        **{key: getattr(locked.lock, key) for key in ("target", "command")},
+        **{key: plan[key] for key in ("packages", "env", "overrides", "manual")},
+    }
+
+
+def _show(screen: Screen, locked: Locked) -> None:
+    plan, files = locked.lock.plan, listed(locked.paths)
+    for line in locked.lock.target:
+        screen.hanging(("target  ", "bold"), line)
+    for change in plan.packages if locked.outcome != "stale" else ():
+        if change.new_variant or change.reason not in PLAIN_REASONS:
+            screen.hanging((f"  {change.name} {labelled(change)}: ", "bold"), change.reason, "dim", indent=4)
+    for variable in plan.env:
+        screen.hanging((f"  set {variable.name}: ", "bold"), variable.reason, "dim", indent=4)
+    for line in locked.differences[:_DIFFERENCES_SHOWN]:
+        screen.hanging(("change  ", "bold"), line)
+    if more := locked.differences[_DIFFERENCES_SHOWN:]:
+        screen.line(" " * 8, f"and {len(more)} more")
+    for note in locked.notes:
+        screen.hanging(("note: ", "bold cyan"), note, indent=2)
+    for finding in plan.manual:
+        show_finding(screen, finding)
+    packages = counted(len(plan.packages), "package")
+    verdict = {
+        "written": f"Locked {packages} in {files}.",
+        "unchanged": f"Nothing to change in {files}.",
+        "printed": f"Locked {packages}.",
+        "fits": f"The lock in {files} still fits.",
+        "stale": f"The lock in {files} no longer fits; lock again without --check.",
+    }[locked.outcome]
+    screen.line((verdict, "bold green" if locked.ok else "bold red"))

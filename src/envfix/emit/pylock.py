@@ -1,0 +1,57 @@
+"""A lock as pylock.toml (PEP 751)."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from envfix.emit.lock_header import TORCHS_OWN, comment, header
+from envfix.index.closure import local_path
+from envfix.index.uv import toml_string
+from envfix.model.lock import Lock
+from envfix.model.plan import Artifact, PackageChange
+
+
+def platform_marker(platform: str) -> str:
+    system, _, machine = platform.partition("-")
+    if system == "windows":
+        return "sys_platform == 'win32' and platform_machine == 'AMD64'"
+    return f"sys_platform == 'linux' and platform_machine == '{machine}'"
+
+
+def pylock_text(lock: Lock, folder: Path) -> str:
+    """`folder` is where the file will lie."""
+    lines = [
+        'lock-version = "1.0"',
+        'created-by = "envfix"',
+        f'requires-python = "=={lock.python.removesuffix("t")}.*"',
+        f'environments = ["{platform_marker(lock.platform)}"]',
+    ]
+    for change in sorted(lock.plan.packages, key=lambda one: one.name):
+        lines += _package(lock, change, folder)
+    if not lock.plan.packages:
+        lines.append("packages = []")
+    return f"{header(lock, ['uv pip install -r THIS_FILE'])}\n" + "\n".join(lines) + "\n"
+
+
+def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
+    yield from ("", "[[packages]]", f"name = {toml_string(change.name)}")
+    yield f'version = "{change.version}"' + f"  {comment(TORCHS_OWN).rstrip()}" * (change.reason == TORCHS_OWN)
+    artifacts = sorted(change.artifacts, key=lambda one: one.filename)
+    if change.name in lock.indexes.direct:
+        yield f"archive = {{ {_file(artifacts[0], folder)} }}"
+        return
+    if index := lock.indexes.by_package.get(change.name):
+        yield f"index = {toml_string(index)}"
+    tables = [(one, f"{{ name = {toml_string(one.filename)}, {_file(one, folder)} }}") for one in artifacts]
+    if wheels := [f"    {table}," for one, table in tables if one.is_wheel]:
+        yield from ("wheels = [", *wheels, "]")
+    else:
+        yield f"sdist = {tables[0][1]}"
+
+
+def _file(artifact: Artifact, folder: Path) -> str:
+    if artifact.url.startswith("file:"):
+        place = f"path = {toml_string(Path(os.path.relpath(local_path(artifact.url), folder)).as_posix())}"
+    else:
+        place = f"url = {toml_string(artifact.url)}"
+    return f"{place}, hashes = {{ sha256 = {toml_string(artifact.sha256 or '')} }}"

@@ -1,0 +1,46 @@
+"""The pins of an existing lock, whoever wrote it."""
+
+import contextlib
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from envfix.formats.toml import read_toml
+from envfix.model.errors import InputError
+from envfix.model.lock import Pinned
+from envfix.model.request import PathLike
+
+_PIN = re.compile(r"^([\w.-]+)(?:\[[^\]\n]*\])? *(?:===? *([\w.!+]+)(?![\w.*])|@ *(\S+))(.*)", re.M)
+
+
+def requirements_pins(text: str) -> dict[str, Pinned]:
+    """Lines that pin nothing are passed over, since they are about to be replaced."""
+    pins: dict[str, Pinned] = {}
+    for name, version, url, rest in _PIN.findall(re.sub(r"(^|\s)#.*", "", text, flags=re.M).replace("\\\n", " ")):
+        with contextlib.suppress(ValueError):
+            release = Version(version) if version else _version_in(url)
+            pins[canonicalize_name(name)] = Pinned(release, frozenset(re.findall(r"--hash[= ]sha256:(\w+)", rest)))
+    return pins
+
+
+def _version_in(url: str) -> Version:
+    name = unquote(re.split(r"[?#]", url)[0].rpartition("/")[2])
+    return parse_wheel_filename(name)[1] if name.endswith(".whl") else parse_sdist_filename(name)[1]
+
+
+def toml_pins(path: PathLike) -> dict[str, Pinned]:
+    """From pylock.toml or uv.lock."""
+    table = read_toml(path, "lock")
+    try:
+        packages = [one for one in table.get("packages", table.get("package", ())) if "version" in one]
+        return {canonicalize_name(one["name"]): Pinned(Version(one["version"]), _hashes(one)) for one in packages}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"the lock {path} is damaged: {error}", "delete it, and lock again") from error
+
+
+def _hashes(package: dict[str, Any]) -> frozenset[str]:
+    files = [*package.get("wheels", ()), *(package[key] for key in ("sdist", "archive") if key in package)]
+    return frozenset(filter(None, (file.get("hashes", {}).get("sha256") for file in files)))
