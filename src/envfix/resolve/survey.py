@@ -45,6 +45,10 @@ def in_order(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=place)
 
 
+def _major(variant: str | None) -> int | None:
+    return cuda.major if (cuda := cuda_of(variant)) else None
+
+
 class Survey:
     """Starts from what `matrix` has learned so far. With `again`, it reads the shipped releases too."""
 
@@ -167,8 +171,10 @@ class Survey:
             made_for = [version for version in fits if wheel_rows.exact(declared[version])]
             # A later release that accepts any torch does not displace the one that came out with it.
             staying = [version for version in fits if version == release.companions.get(name)]
-            alike = [version for version in fits if variants[version] == release.pypi_variant(MAIN_PLATFORM)]
-            if choices := made_for or staying or alike or fits:
+            own = release.pypi_variant(MAIN_PLATFORM)
+            came_with = [version for version in fits if version not in known and variants[version] == own]
+            same_major = [version for version in fits if _major(variants[version]) == _major(own)]
+            if choices := made_for or staying or came_with or same_major or fits:
                 companions = {**release.companions, name: max(choices)}
                 self._keep(replace(release, companions=dict(sorted(companions.items(), reverse=True))))
 
