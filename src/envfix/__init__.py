@@ -12,6 +12,7 @@ _MODULES = {
     "model.errors": ("EnvfixError", "InputError", "NoSolutionError", "WorkError"),
     "model.findings": ("Evidence", "Finding", "Fix", "Report", "Unknown", "VariableChange"),
     "model.job": ("Exports", "Preflight", "Ran", "Withheld"),
+    "model.lock": ("Image", "Lock", "Locked"),
     "model.plan": ("Applied", "PackageChange", "Plan", "Undoable"),
     "model.probes": ("ProbeResult", "Verification"),
     "model.request": ("Indexes", "Request", "Target"),
@@ -19,11 +20,13 @@ _MODULES = {
     "workflows.apply": ("apply",),
     "workflows.doctor": ("doctor",),
     "workflows.env": ("env",),
+    "workflows.lock": ("lock",),
     "workflows.matrix": ("BuildList", "ListedBuild", "list_builds"),
     "workflows.plan": ("load_plan", "plan", "save_plan"),
+    "workflows.refresh": ("LearnedBuild", "Refreshed", "refresh_matrix"),
     "workflows.run": ("run",),
+    "workflows.saved": ("load_snapshot",),
     "workflows.snapshot": ("save_snapshot", "snapshot"),
-    "workflows.target": ("load_snapshot",),
     "workflows.undo": ("undo",),
     "workflows.verify": ("verify",),
 }
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from envfix.model.errors import EnvfixError, InputError, NoSolutionError, WorkError
     from envfix.model.findings import Evidence, Finding, Fix, Report, Unknown, VariableChange
     from envfix.model.job import Exports, Preflight, Ran, Withheld
+    from envfix.model.lock import Image, Lock, Locked
     from envfix.model.plan import Applied, PackageChange, Plan, Undoable
     from envfix.model.probes import ProbeResult, Verification
     from envfix.model.request import Indexes, Request, Target
@@ -39,11 +43,13 @@ if TYPE_CHECKING:
     from envfix.workflows.apply import apply
     from envfix.workflows.doctor import doctor
     from envfix.workflows.env import env
+    from envfix.workflows.lock import lock
     from envfix.workflows.matrix import BuildList, ListedBuild, list_builds
     from envfix.workflows.plan import load_plan, plan, save_plan
+    from envfix.workflows.refresh import LearnedBuild, Refreshed, refresh_matrix
     from envfix.workflows.run import run
+    from envfix.workflows.saved import load_snapshot
     from envfix.workflows.snapshot import save_snapshot, snapshot
-    from envfix.workflows.target import load_snapshot
     from envfix.workflows.undo import undo
     from envfix.workflows.verify import verify
 
@@ -55,15 +61,20 @@ __all__ = [
     "Exports",
     "Finding",
     "Fix",
+    "Image",
     "Indexes",
     "InputError",
+    "LearnedBuild",
     "ListedBuild",
+    "Lock",
+    "Locked",
     "NoSolutionError",
     "PackageChange",
     "Plan",
     "Preflight",
     "ProbeResult",
     "Ran",
+    "Refreshed",
     "Report",
     "Request",
     "Snapshot",
@@ -80,7 +91,9 @@ __all__ = [
     "list_builds",
     "load_plan",
     "load_snapshot",
+    "lock",
     "plan",
+    "refresh_matrix",
     "run",
     "save_plan",
     "save_snapshot",

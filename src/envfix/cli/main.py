@@ -20,12 +20,19 @@ COMMANDS = {
     "apply": "plan",
     "undo": "undo",
     "verify": "probes",
+    "lock": "lock",
     "run": "report",
     "env": "variables",
     "snapshot": "snapshot",
     "matrix": "builds",
 }
-_LISTS = {"report": ("findings", "unknown"), "builds": ("builds",), "probes": ("probes",), "variables": ("env",)}
+_LISTS = {
+    "report": ("findings", "unknown"),
+    "builds": ("builds",),
+    "probes": ("probes",),
+    "variables": ("env",),
+    "lock": ("packages", "differences"),
+}
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from envfix.cli.screen import Screen
 from envfix.model.findings import Evidence, Finding, Report, VariableChange
+from envfix.model.hosts import host_ranges
 from envfix.model.plan import PackageChange, Plan
 from envfix.model.probes import ProbeResult
 from envfix.model.text import counted, listed
@@ -37,7 +38,7 @@ def _evidence(screen: Screen, item: Evidence, indent: int = 2) -> None:
 def show_finding(screen: Screen, finding: Finding) -> None:
     screen.hanging((f"{finding.severity}[{finding.id}]: ", _COLOURS[finding.severity]), finding.title, "bold", indent=2)
     if finding.hosts:
-        screen.hanging(_label("on"), listed(finding.hosts, most=8))
+        screen.hanging(_label("on"), host_ranges(finding.hosts))
     for item in finding.evidence:
         _evidence(screen, item)
     if finding.detail:

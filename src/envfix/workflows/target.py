@@ -3,32 +3,31 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
 from envfix.collect.live import collect
-from envfix.formats.textfile import parse_json, read_text
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.store import Matrix
-from envfix.model.codec import from_document
 from envfix.model.errors import InputError
+from envfix.model.findings import Finding
 from envfix.model.interpreter import Interpreter
 from envfix.model.machine import PLATFORMS, Driver, Gpu, Host
-from envfix.model.request import PathLike, Target
+from envfix.model.request import Target
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.versions import DriverVersion
 from envfix.workflows.project import stated_features, with_features
+from envfix.workflows.saved import load_snapshots
 
-SNAPSHOT_LIMIT = 20_000
 
-
-def gather(target: Target, matrix: Matrix, *, environment: bool = True) -> Fleet:
+def gather(
+    target: Target, matrix: Matrix, *, environment: bool = True, unreadable: list[Finding] | None = None
+) -> Fleet:
     """`environment=False` is for commands that need the target's Python version but none of its packages."""
     hardware = _described_hardware(target, matrix)
     if target.snapshots:
-        fleet = [load_snapshot(path) for path in _snapshot_files(target)]
+        fleet = load_snapshots(target.snapshots, unreadable)
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
         fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]
     else:
@@ -49,23 +48,6 @@ def gather(target: Target, matrix: Matrix, *, environment: bool = True) -> Fleet
             for gpus, driver in hardware
         ]
     return tuple(fleet)
-
-
-def load_snapshot(path: PathLike) -> Snapshot:
-    return from_document("snapshot", Snapshot, parse_json(read_text(path, "snapshot"), path, "snapshot"), str(path))
-
-
-def _snapshot_files(target: Target) -> Iterator[PathLike]:
-    for path in target.snapshots:
-        if not os.path.isdir(path):
-            yield path
-            continue
-        names = sorted(name for name in os.listdir(path) if name.endswith(".json") and not name.startswith("."))
-        if not names:
-            raise InputError(f"the folder {path} holds no snapshots", "save some with `envfix snapshot --output DIR/`")
-        if len(names) > SNAPSHOT_LIMIT:
-            raise InputError(f"the folder {path} holds more than the limit of {SNAPSHOT_LIMIT:,} snapshots")
-        yield from (os.path.join(path, name) for name in names)
 
 
 def own_platform() -> str:
