@@ -1,5 +1,7 @@
 """`envfix plan`."""
 
+import os
+import shlex
 from typing import Annotated
 
 from typer import Option
@@ -19,6 +21,9 @@ def command(
     target: Target,
     indexes: Indexes,
     output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Save it for `apply --plan`.")] = None,
+    download: Annotated[
+        str | None, Option(metavar="DIR", help="Put its files and plan.json there, for a machine with no network.")
+    ] = None,
     ignore: Ignore = None,
     json: Json = False,
 ) -> int:
@@ -28,12 +33,16 @@ def command(
     Examples:
       envfix plan --output plan.json
       envfix plan torch torchvision --gpu A100 --driver 535
+      envfix plan torch --from node.json --download bundle
     """
     with activity() as progress:
-        made = plan(request, target, indexes, ignore=ignore or (), progress=progress)
+        made = plan(request, target, indexes, ignore=ignore or (), download=download, progress=progress)
     if output:
         save_plan(made, output)
     if json:
         emit_json(document("plan", made))
     show_plan(err() if json else out(), made)
+    if download is not None:
+        command = shlex.join(["envfix", "apply", "--plan", os.path.join(download, "plan.json"), "--offline"])
+        (err() if json else out()).line(("next: ", "bold"), (command, "cyan"))
     return Exit.FAILED if any(finding.severity == "error" for finding in made.manual) else Exit.FINE

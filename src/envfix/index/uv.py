@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envfix.index.settings import IndexSettings
@@ -18,6 +19,14 @@ from envfix.model.text import without_credentials
 PROJECT = "envfix-request"
 # Settings of uv that would overrule envfix's choice of build, or redirect an install.
 _OVERRULING = ("UV_TORCH_BACKEND", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_NO_VERIFY_HASHES")
+
+
+class BuildError(WorkError):
+    """A package's own build step failed."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = without_credentials(output)
 
 
 def _executable() -> str:
@@ -35,8 +44,11 @@ def toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[str, str] | None = None) -> str:
-    """Indexes go through variables, where `ps` does not show their credentials and no text can become an option."""
+def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[str, str | None] | None = None) -> str:
+    """Indexes go through variables, where `ps` does not show their credentials and no text can become an option.
+
+    A None in `environ` unsets that variable.
+    """
     variables = {name: value for name, value in os.environ.items() if name not in _OVERRULING}
     chosen = {
         "UV_DEFAULT_INDEX": settings.index_url,
@@ -47,25 +59,34 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
         "SSL_CERT_FILE": settings.certificate,
         "SSL_CLIENT_CERT": settings.client_certificate,
     }
-    variables |= {name: value for name, value in chosen.items() if value} | dict(environ or {})
+    merged = {**variables, **{name: value for name, value in chosen.items() if value}, **(environ or {})}
+    variables = {name: value for name, value in merged.items() if value is not None}
     if variables.get("UV_LINK_MODE") == "symlink":  # links into the cache would not survive `uv cache clean`
         del variables["UV_LINK_MODE"]
     options = ["--color=never", "--no-progress", "--no-python-downloads"]
     options += ["--offline"] * settings.offline + ["--no-index"] * settings.no_index
     options += [f"--find-links={link}" for link in settings.find_links]
-    done = subprocess.run(
-        [_executable(), *arguments, *options],
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+    with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
+        if list(arguments[:2]) == ["pip", "compile"]:
+            # Gigabytes of torch are not fetched for a source's metadata: its build fails, and envfix reads it instead.
+            Path(folder, "no-torch.txt").write_text("torch<0", encoding="utf-8")
+            limits = (os.path.join(folder, "no-torch.txt"), *variables.get("UV_BUILD_CONSTRAINT", "").split())
+            options += [f"--build-constraints={path}" for path in limits]
+        done = subprocess.run(
+            [_executable(), *arguments, *options],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
     if done.returncode == 0:
         return done.stdout
     said = _explanation(done.stderr)
     if refusal := re.search(r"An index URL \((\S+)\) [^.]*?(40[13] \w+)", said):
         raise WorkError(f"the index {refusal[1]} answers {refusal[2]}", "check its credentials")
+    if re.search(r"Failed to (download and )?build `", said):
+        raise BuildError(f"uv failed: {said}", done.stderr)
     if "No solution found" in done.stderr:
         said = re.sub(r"^No solution found when resolving dependencies:?\s*", "", said)
         raise NoSolutionError(said.replace(f"{PROJECT} depends on", "the plan needs").replace(PROJECT, "the plan"))
@@ -78,7 +99,9 @@ def _explanation(stderr: str) -> str:
     return without_credentials(text if len(text) < 3000 else f"{text[:1000]} [...] {text[-1800:]}")
 
 
-def install_into(prefix: str, changes: Sequence[PackageChange], python: Interpreter, settings: IndexSettings) -> None:
+def install_into(
+    prefix: str, changes: Sequence[PackageChange], python: Interpreter, settings: IndexSettings, *, cache: bool = True
+) -> None:
     """Unpack exactly these files under `prefix`, checking their hashes.
 
     A pylock makes them look installed from an index, and naming the live interpreter gives scripts their shebang.
@@ -96,6 +119,7 @@ def install_into(prefix: str, changes: Sequence[PackageChange], python: Interpre
         with open(lock, "w", encoding="utf-8") as file:
             file.write("\n".join(entries))
         arguments = [f"--python={python.executable}", f"--prefix={prefix}", f"--requirements={lock}"]
+        arguments += ["--no-cache"] * (not cache)
         run_uv(["pip", "install", "--no-deps", *arguments], settings, {"UV_CONSTRAINT": "", "UV_OVERRIDE": ""})
 
 

@@ -5,11 +5,13 @@ import shutil
 from collections.abc import Iterator
 
 from envfix.formats.distinfo import read_record
+from envfix.index.fetch import local_path
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import install_into
+from envfix.install.build import build_into
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
-from envfix.model.plan import Plan
+from envfix.model.plan import PackageChange, Plan
 from envfix.model.request import Progress
 from envfix.model.snapshot import Fleet
 
@@ -29,8 +31,21 @@ def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings
             f"the new packages need over {packed >> 20} MiB, and {python.prefix} has {free >> 20} MiB free",
             "free some space; nothing was changed",
         )
-    install_into(stage, incoming, python, settings)
+    for change in (*incoming, *(tool for one in incoming if one.build for tool in one.build.requires)):
+        _require_files(change)
+    wheels = [change for change in incoming if not change.from_source]
+    if wheels:
+        install_into(stage, wheels, python, settings)
+    for number, change in enumerate(change for change in incoming if change.from_source):
+        staged = dict(_staged_files(stage, python, len(wheels) + number))
+        build_into(stage, change, plan, fleet[0], staged, settings, progress)
     return dict(_staged_files(stage, python, len(incoming)))
+
+
+def _require_files(change: PackageChange) -> None:
+    for path in filter(None, map(local_path, change.artifacts)):
+        if not path.exists():
+            raise WorkError(f"the plan's file {path} is missing", "bring the whole folder along; nothing was changed")
 
 
 def _staged_files(stage: str, python: Interpreter, expected: int) -> Iterator[tuple[str, str]]:

@@ -42,6 +42,8 @@ class SourceBuild:
     """What the build needs besides torch, pinned with all that it depends on. The environment does not get these."""
     gib_per_job: int = 2
     """The memory that each of MAX_JOBS takes."""
+    origin: str | None = None
+    """For one that comes from no index: its URL, as `git+URL@COMMIT` for a repository."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class PackageChange:
     artifacts: tuple[Artifact, ...] = ()
     build: SourceBuild | None = None
     """Given where there is no wheel."""
+    index: str | None = None
+    """The index that alone may supply it, without credentials; None for the default one."""
+
+    @property
+    def from_source(self) -> bool:
+        return bool(self.artifacts) and not any(artifact.is_wheel for artifact in self.artifacts)
 
 
 @dataclass(frozen=True)

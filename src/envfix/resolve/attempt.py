@@ -98,7 +98,10 @@ class Attempt:
             ]
         else:
             case.progress(f"resolving with torch {self._torch}" if self._torch else "resolving")
-            self._answer, self._answered = package_changes(self._demands, case.env, case.settings), self._question()
+            self._answer, self._answered = (
+                package_changes(self._demands, case.env, case.settings, case.unbuilt),
+                self._question(),
+            )
         return self._answer
 
     def _demand(self, intent: Intent, finding: Finding) -> None:

@@ -1,6 +1,7 @@
 """One planning problem: the fleet, its findings, and what the user wants."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
@@ -22,6 +23,7 @@ from envfix.resolve.advice import diagnose, merged_report, refusal
 from envfix.resolve.outcome import outcome
 from envfix.resolve.select import platform_of
 from envfix.resolve.sources import Sources
+from envfix.resolve.unbuilt import Unbuilt
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Wanted:
     require_hashes: bool = False
     preferred: Mapping[str, Version] = field(default_factory=dict)
     """Versions to keep where they still fit; torch's with its variant as the label."""
+    build_settings: Mapping[str, str] = field(default_factory=dict)
+    """The user's variables that add-ons read when they are built, such as DS_BUILD_OPS."""
+    builds_offline: bool = False
 
 
 class Case:
@@ -44,6 +49,7 @@ class Case:
         self.fleet, self.env, self.matrix = fleet, fleet[0], matrix
         self.wanted, self.settings, self.progress = wanted, settings, progress
         self.sources = Sources(matrix, settings, platform_of(fleet))
+        self.unbuilt = Unbuilt(self.env, settings)
         self.companions = companion_names(matrix)
         self.variant: str | None = None
         """The one that a label such as `torch==2.6.0+cu124` asks for."""
@@ -83,6 +89,15 @@ class Case:
     def refusal(self, name: str) -> str | None:
         package = self.env.installed.get(name)
         return refusal(package, self.env, self.wanted.free) if package else None
+
+    def under(self, limits: Sequence[Requirement]) -> "Case":
+        """The same problem with more constraints."""
+        narrower = copy(self)
+        narrower.constraints = [*self.constraints, *limits]
+        return narrower
+
+    def url_of(self, name: str) -> str | None:
+        return next((one.url for one in self.requirements if one.name == name and one.url), None)
 
     def asks_for(self, name: str) -> bool:
         return any(one.name == name for one in self.requirements)

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envfix.index.closure import Query, Resolved, close
+from envfix.index.closure import Query, Resolved
 from envfix.index.settings import IndexSettings
 from envfix.model.packages import Package, is_optional, parse_requirement, requirement_name
 from envfix.model.plan import PackageChange
 from envfix.model.snapshot import Snapshot
+from envfix.model.text import without_credentials
 from envfix.resolve.advice import refusal
 from envfix.resolve.sources import Pin
+from envfix.resolve.unbuilt import Unbuilt
 
 _GPU_STACK = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
@@ -35,7 +37,7 @@ class Demands:
     preferred: dict[str, Version] = field(default_factory=dict)
 
 
-def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) -> list[PackageChange]:
+def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings, unbuilt: Unbuilt) -> list[PackageChange]:
     fixed = [name for name, package in env.installed.items() if refusal(package, env, demands.free)]
     kept = {
         name: package
@@ -68,9 +70,7 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings) ->
     resolved: dict[str, Resolved] = {}
     while roots:
         names = {requirement_name(line) for line in roots}
-        resolved = close(
-            replace(query, roots=roots, sources={n: u for n, u in sources.items() if n in names}), env, settings
-        )
+        resolved = unbuilt.close(replace(query, roots=roots, sources={n: u for n, u in sources.items() if n in names}))
         # uv applies an index only to what it is asked for directly.
         more = [*_broken_dependents(resolved, kept, env), *(name for name in sources if name in resolved)]
         if not (more := [name for name in more if name not in names]):
@@ -168,6 +168,7 @@ def _differences(resolved: Mapping[str, Resolved], demands: Demands, env: Snapsh
             demands.reasons.get(name) or ("a dependency" if old is None else "its version has to follow the others"),
             str(new.version),
             new.artifacts,
+            index=without_credentials(pin.index) if pin and pin.index else None,
         )
 
 

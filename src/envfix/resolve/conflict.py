@@ -42,7 +42,7 @@ def explain(case: Case, failure: NoSolutionError) -> NoSolutionError:
 def _solve(case: Case, fleet: Fleet, wanted: Wanted) -> Solution | None:
     case.progress("looking for the nearest change that works")
     other = Case(fleet, case.matrix, wanted, case.settings)
-    other.sources = case.sources
+    other.sources, other.unbuilt = case.sources, case.unbuilt
     try:
         return Search(other).solve()
     except EnvfixError:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from envfix.index.settings import IndexSettings
 from envfix.launch.variables import combine
 from envfix.matrix.store import Matrix
@@ -13,11 +15,13 @@ from envfix.model.plan import Cure, PackageChange, Plan
 from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Fleet
 from envfix.model.text import listed
-from envfix.model.versions import series
 from envfix.resolve.attempt import Solution
+from envfix.resolve.builds import lacks_torch, with_builds
 from envfix.resolve.case import Case, Wanted
 from envfix.resolve.conflict import explain
 from envfix.resolve.import_order import without_shadows
+from envfix.resolve.prebuilt import PUBLISHES, with_prebuilt
+from envfix.resolve.rebuilds import with_rebuilds
 from envfix.resolve.search import Search
 from envfix.resolve.select import Candidate, platform_of
 
@@ -29,11 +33,13 @@ def make_plan(
 ) -> Plan:
     fleet, lifted = without_shadows(fleet, matrix, wanted.ignore)
     case = Case(fleet, matrix, wanted, settings, progress)
-    search = Search(case)
-    try:
-        solution = search.solve()
-    except NoSolutionError as failure:
-        raise explain(case, failure) from failure
+    search, solution = _solved(case)
+    if lacks_torch(case, solution):
+        case.requirements.append(Requirement("torch"))
+        search, solution = _solved(case)
+    search, solution = with_prebuilt(case, search, solution)
+    solution, rebuilt = with_rebuilds(case, solution)
+    solution = with_builds(case, solution)
     after = case.judge(solution.changes, solution.torch)
     gone = case.foreseeable - {one.key for one in after}
     new = [one for one in after if one.key not in case.foreseeable]
@@ -42,7 +48,6 @@ def make_plan(
     notes = [
         case.sources.trouble,
         *solution.notes,
-        *_stranded_addons(solution, case),
         *(f"afterwards: {one.title}" for one in new if one not in variable_fixes),
     ]
     python = case.env.python
@@ -51,8 +56,8 @@ def make_plan(
         env=combine(change for one in (*lifted, *variable_fixes) if one.fix for change in one.fix.env),
         overrides=tuple(solution.overrides),
         discard=tuple(dict.fromkeys(path for one in case.fixable if one.fix for path in one.fix.discard)),
-        manual=_left_over(case, gone),
-        cures=tuple(Cure(*one.key) for one in (*lifted, *case.fixable)),
+        manual=_left_over(case, gone | {one.key for one in rebuilt}),
+        cures=tuple(Cure(*one.key) for one in dict.fromkeys((*lifted, *case.fixable, *rebuilt))),
         notes=tuple(filter(None, notes)),
         python=python.executable if python else "",
         abi=python.abi if python else "",
@@ -60,19 +65,12 @@ def make_plan(
     )
 
 
-def _stranded_addons(solution: Solution, case: Case) -> Iterator[str]:
-    """No metadata ties a compiled add-on to its torch, so uv leaves it in place."""
-    old, new, linking = case.env.torch, solution.torch, case.env.linking
-    if old is None or new is None or linking is None:
-        return
-    stay = {*case.companions, *(change.name for change in solution.changes)}
-    names = [addon.name for addon in linking.addons if addon.links_torch and addon.name not in stay]
-    ties = [(series(one.version), one.cuda and one.cuda.major, one.cxx11_abi) for one in (old, new)]
-    if names and ties[0] != ties[1]:
-        yield (
-            f"{listed(names)}: compiled against torch {old}. If that does not load with {new}, apply rolls back; "
-            "name a release that suits the new torch as REQ, or uninstall it first and build it afterwards"
-        )
+def _solved(case: Case) -> tuple[Search, Solution]:
+    search = Search(case)
+    try:
+        return search, search.solve()
+    except NoSolutionError as failure:
+        raise explain(case, failure) from failure
 
 
 def _left_over(case: Case, gone: set[tuple[str, str]]) -> tuple[Finding, ...]:
@@ -107,7 +105,7 @@ def _why_this_torch(change: PackageChange, solution: Solution, case: Case, candi
     ]
     reason = change.reason if given else f"the best build for {listed(list(dict.fromkeys(machines)))}"
     newest = max(one.build.version for one in candidates)
-    if change.old or solution.torch.version >= newest:
+    if change.old or solution.torch.version >= newest or PUBLISHES in reason:
         return reason
     passed = [one for one in candidates if one.build.version == newest and one.build.variant != "cpu"]
     usable = next((one for one in passed if not one.obstacles), None)

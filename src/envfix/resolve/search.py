@@ -186,7 +186,7 @@ class Search:
         # uv favours what is listed first.
         demands.requirements.sort(key=lambda one: one.name in ("torch", *case.companions))
         case.progress("resolving")
-        return package_changes(demands, case.env, case.settings)
+        return package_changes(demands, case.env, case.settings, case.unbuilt)
 
     def _first_that_closes(self, pool: list[Candidate], limits: list[Requirement]) -> Solution:
         case = self._case

@@ -53,8 +53,8 @@ def platform_of(fleet: Fleet) -> str:
 
 def _with_only(env: Snapshot, build: Build) -> Snapshot:
     packages = [Package("torch", str(build.version), variant=build.variant)]
-    if build.release.triton and not env.host.windows and build.variant != "cpu":
-        packages.append(Package("triton", next(iter(build.release.triton)).version))
+    if build.release.oldest_triton and not env.host.windows and build.variant != "cpu":
+        packages.append(Package("triton", str(build.release.oldest_triton)))
     changed = outcome(env, [PackageChange("torch", "replace")], build.torch)
     return replace(changed, packages=(*packages, *pinned_wheels(build)))
 

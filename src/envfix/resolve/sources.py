@@ -16,6 +16,7 @@ from envfix.matrix.torch import (
     companion_fits,
     companion_names,
     companion_pypi_variant,
+    companion_versions,
     release,
 )
 from envfix.model.errors import NoSolutionError
@@ -105,7 +106,7 @@ class Sources:
     def companion(self, name: str, torch: Torch, allowed: SpecifierSet, preferred: Version | None = None) -> Pin:
         rows = self._matrix.rows(Release)
         paired = release(self._matrix, torch.version)
-        known = {row.companions[name] for row in rows if name in row.companions}
+        known = companion_versions(self._matrix, name)
         if paired is None and series(torch.version) > series(max(row.version for row in rows)):
             # Newer than the matrix: its metadata has to decide, short of the ancient releases that accept any torch.
             return Pin(name, f">={max(known)}")

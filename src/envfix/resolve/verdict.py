@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection
 
+from envfix.matrix.store import load_matrix
 from envfix.model.errors import InputError
 from envfix.model.findings import Finding, Report
 from envfix.model.plan import Plan
@@ -10,6 +11,7 @@ from envfix.model.probes import Verification
 from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import catalogue
 from envfix.resolve.advice import refusal
+from envfix.resolve.buildable import require_buildable
 
 
 def require_match(plan: Plan, env: Snapshot, free: Collection[str]) -> None:
@@ -33,6 +35,7 @@ def require_match(plan: Plan, env: Snapshot, free: Collection[str]) -> None:
             raise InputError(f"the plan would change {package}", reason)
         if change.action != "remove" and not (change.new and change.artifacts):
             raise InputError(f"the plan names no file for {change.name}", again)
+    require_buildable(plan, env, load_matrix())
 
 
 def _strays(env: Snapshot) -> set[str]:

@@ -1,11 +1,16 @@
 """`envfix plan`."""
 
 import json
+import os
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from envfix.formats.requirements import Requirements, parse
 from envfix.formats.textfile import parse_json, read_text, write_text
+from envfix.index.download import download_files, located, portable
 from envfix.index.settings import IndexSettings, index_settings
+from envfix.matrix.building import BuildRecipe
 from envfix.matrix.store import Matrix, load_matrix
 from envfix.matrix.torch import WheelIndex
 from envfix.model.codec import document, from_document
@@ -14,6 +19,7 @@ from envfix.model.packages import requirement_name
 from envfix.model.plan import Plan
 from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
 from envfix.model.snapshot import Fleet, Snapshot
+from envfix.resolve.buildable import require_buildable
 from envfix.resolve.case import Wanted
 from envfix.resolve.outcome import emptied
 from envfix.resolve.planner import make_plan
@@ -27,15 +33,26 @@ def plan(
     indexes: Indexes | None = None,
     *,
     ignore: Sequence[str] = (),
+    download: PathLike | None = None,
     progress: Progress = silent,
 ) -> Plan:
-    """The smallest pinned change that cures the findings and satisfies the request. It changes nothing."""
-    matrix = load_matrix()
-    fleet = gather(target or Target(), matrix)
+    """The smallest pinned change that cures the findings and satisfies the request. It changes nothing.
+
+    `download` names a folder that gets every file of the plan, and the plan as `plan.json`.
+    """
+    target, matrix = target or Target(), load_matrix()
+    fleet = gather(target, matrix)
     wanted, settings = read_request(request or Request(), indexes or Indexes(), ignore, fleet, matrix)
     if wanted.requirements and _cannot_use_installed(fleet[0]):
         fleet = tuple(emptied(env) for env in fleet)
-    return make_plan(fleet, matrix, wanted, settings, progress)
+    made = make_plan(fleet, matrix, replace(wanted, builds_offline=download is not None), settings, progress)
+    if target.is_this_machine and not _cannot_use_installed(fleet[0]):
+        require_buildable(made, fleet[0], matrix)
+    if download is None:
+        return made
+    made = download_files(made, Path(download), settings, progress)
+    save_plan(portable(made), Path(download, "plan.json"))
+    return made
 
 
 def _cannot_use_installed(env: Snapshot) -> bool:
@@ -59,8 +76,15 @@ def read_request(
     for path in settings.constraint_files:
         files.read(path, as_constraints=True)
     free = frozenset(map(requirement_name, request.replace))
+    prefixes = tuple(row.settings for row in matrix.rows(BuildRecipe) if row.settings)
     return Wanted(
-        files.required, files.constraints, free, ignored(ignore), files.hashes, "--require-hashes" in files.flags
+        files.required,
+        files.constraints,
+        free,
+        ignored(ignore),
+        files.hashes,
+        "--require-hashes" in files.flags,
+        build_settings={name: value for name, value in os.environ.items() if name.startswith(prefixes)},
     ), settings
 
 
@@ -69,4 +93,5 @@ def save_plan(made: Plan, path: PathLike) -> None:
 
 
 def load_plan(path: PathLike) -> Plan:
-    return from_document("plan", Plan, parse_json(read_text(path, "plan"), path, "plan"), str(path))
+    saved = from_document("plan", Plan, parse_json(read_text(path, "plan"), path, "plan"), str(path))
+    return located(saved, Path(path).resolve().parent)

@@ -1,0 +1,175 @@
+"""What a package's source says of itself, read without running it."""
+
+import ast
+import contextlib
+import os
+import re
+import sys
+import tarfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from functools import partial
+from io import FileIO
+from typing import IO, Any
+
+from envfix.model.errors import InputError
+from envfix.model.packages import is_optional, parse_requirement, requirement_name
+from envfix.model.versions import parse_version
+
+if sys.version_info >= (3, 11):
+    from tomllib import loads
+else:
+    from tomli import loads
+
+_READ = re.compile(
+    r"PKG-INFO|setup\.py|pyproject\.toml|version\.txt|(src/)?[^/]+(\.egg-info/requires\.txt|/__init__\.py)"
+)
+_LARGEST_FILE = 1 << 21
+_DEFAULT_BACKEND = ["setuptools>=40.8.0"]
+_Opener = Callable[[], IO[bytes] | None]
+
+
+@dataclass(frozen=True)
+class Source:
+    version: str | None = None
+    """Without a local label, which many builds make up."""
+    requires: tuple[str, ...] | None = None
+    """None where only running it would tell."""
+    build_requires: tuple[str, ...] = ()
+    needs_torch: bool = False
+    """Its build fails without torch."""
+    uses_torch: bool = False
+    """Its build takes torch where there is one."""
+    has_cuda: bool = False
+    obeys_force_cuda: bool = False
+    """Unless FORCE_CUDA is set, it may leave out its kernels on a machine without a GPU."""
+
+
+def read_source(path: str, name: str) -> Source:
+    """`path` is an archive with one folder at its top, or a folder."""
+    texts, has_cuda = {}, False
+    try:
+        for member, opener in _members(path):
+            has_cuda |= member.endswith(".cu")
+            if _READ.fullmatch(member) and (file := opener()):
+                with file:
+                    texts[member] = file.read(_LARGEST_FILE).decode("utf-8-sig", "replace")
+    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"the source of {name} cannot be read: {str(error).splitlines()[0]}") from error
+    return _understood(texts, name, has_cuda)
+
+
+def _members(path: str) -> Iterator[tuple[str, _Opener]]:
+    if os.path.isdir(path):
+        for folder, _, names in os.walk(path):
+            for file in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+                yield os.path.relpath(file, path), partial(FileIO, file)
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            for member in zipped.namelist():
+                yield member.partition("/")[2], partial(zipped.open, member)
+    else:
+        with tarfile.open(path) as tar:
+            for entry in filter(tarfile.TarInfo.isfile, tar):
+                yield entry.name.removeprefix("./").partition("/")[2], partial(tar.extractfile, entry)
+
+
+def _understood(texts: Mapping[str, str], name: str, has_cuda: bool) -> Source:
+    script, toml = _parsed(texts.get("setup.py", "")), {}
+    with contextlib.suppress(ValueError):
+        toml = loads(texts.get("pyproject.toml", ""))
+    project, system = _table(toml, "project"), _table(toml, "build-system")
+    calls = (node for node in ast.walk(script) if isinstance(node, ast.Call))
+    given = {one.arg: one.value for call in calls if ast.unparse(call.func).endswith("setup") for one in call.keywords}
+    build_requires = [*_lines(system.get("requires", _DEFAULT_BACKEND)), *(_literal(given.get("setup_requires")) or ())]
+    requires = _requirements(texts, project, given)
+    guarded = {node for one in ast.walk(script) if isinstance(one, ast.Try) for node in ast.walk(one)}
+    imports = [node for node in ast.walk(script) if _imports_torch(node)]
+    needs_torch = "torch" in map(requirement_name, build_requires) or any(node not in guarded for node in imports)
+    runs_with_torch = any(requirement_name(line) == "torch" and not is_optional(line) for line in requires or ())
+    return Source(
+        _version(texts, name, project, given),
+        requires,
+        tuple(line for line in build_requires if requirement_name(line) != "torch"),
+        needs_torch,
+        needs_torch or bool(imports) or (has_cuda and runs_with_torch),
+        has_cuda,
+        "FORCE_CUDA" in texts.get("setup.py", ""),
+    )
+
+
+def _parsed(script: str) -> ast.Module:
+    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")
+        return ast.parse(script)
+    return ast.Module([], [])
+
+
+def _table(toml: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return toml[key] if isinstance(toml.get(key), dict) else {}
+
+
+def _lines(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else ()
+    return tuple(one for one in items if isinstance(one, str) and "\n" not in one and parse_requirement(one))
+
+
+def _literal(node: ast.expr | None) -> tuple[str, ...] | None:
+    try:
+        return () if node is None else _lines(ast.literal_eval(node))
+    except (ValueError, TypeError):
+        return None
+
+
+def _imports_torch(node: ast.AST) -> bool:
+    if isinstance(node, ast.Import):
+        return any(one.name.partition(".")[0] == "torch" for one in node.names)
+    return isinstance(node, ast.ImportFrom) and not node.level and (node.module or "").partition(".")[0] == "torch"
+
+
+def _requirements(
+    texts: Mapping[str, str], project: Mapping[str, Any], given: Mapping[str | None, ast.expr]
+) -> tuple[str, ...] | None:
+    if listed := HeaderParser().parsestr(texts.get("PKG-INFO", "")).get_all("Requires-Dist"):
+        return _lines(listed)
+    if recorded := next((text for member, text in texts.items() if member.endswith("/requires.txt")), None):
+        return _lines(list(_with_markers(recorded)))
+    if project and "dependencies" not in project.get("dynamic", ()):
+        return _lines(project.get("dependencies"))
+    return _literal(given.get("install_requires")) if given and None not in given else None
+
+
+def _with_markers(requires_txt: str) -> Iterator[str]:
+    """setuptools writes a marker and an extra as the heading `[extra:marker]`."""
+    markers: list[str] = []
+    for line in filter(None, map(str.strip, requires_txt.splitlines())):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+            markers = [f"({marker})"] * bool(marker) + [f'extra == "{extra}"'] * bool(extra)
+        else:
+            yield f"{line} ; {' and '.join(markers)}" if markers else line
+
+
+def _version(
+    texts: Mapping[str, str], name: str, project: Mapping[str, Any], given: Mapping[str | None, ast.expr]
+) -> str | None:
+    stated = given.get("version")
+    while isinstance(stated, ast.BinOp):  # '1.2.1' + revision
+        stated = stated.left
+    module = f"{name.replace('-', '_')}/__init__.py"
+    assigned = re.search(
+        r"^__version__\s*=\s*['\"](.+?)['\"]", texts.get(module) or texts.get(f"src/{module}", ""), re.M
+    )
+    claims = (
+        HeaderParser().parsestr(texts.get("PKG-INFO", "")).get("Version"),
+        project.get("version"),
+        stated.value if isinstance(stated, ast.Constant) else None,
+        assigned and assigned[1],
+        texts.get("version.txt"),
+    )
+    versions = (parse_version(claim.strip()) for claim in claims if isinstance(claim, str))
+    return next((version.public for version in versions if version), None)

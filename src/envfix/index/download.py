@@ -1,0 +1,74 @@
+"""A plan together with its files, in a folder that can be carried to a machine with no network."""
+
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from envfix.index.fetch import at_path, fetch
+from envfix.index.git import pack
+from envfix.index.sdists import archive_here
+from envfix.index.settings import IndexSettings
+from envfix.model.errors import WorkError
+from envfix.model.plan import Artifact, PackageChange, Plan
+from envfix.model.request import Progress
+
+_AT_ONCE = 4
+
+
+def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: Progress) -> Plan:
+    """Returns the plan with the files in `folder`. Those that are there already are only checked."""
+    files: dict[str, Artifact] = {}
+    _each_file(plan, lambda artifact: files.setdefault(artifact.filename, artifact))
+
+    def bring(number: int, artifact: Artifact) -> Artifact:
+        progress(f"downloading {artifact.filename} ({number} of {len(files)})")
+        if artifact.commit:
+            path = pack(artifact, folder, settings)
+            return at_path(replace(artifact, filename=path.name), path)
+        if artifact.is_wheel:
+            return at_path(artifact, fetch(artifact, folder, settings, progress))
+        return at_path(artifact, archive_here(artifact, folder, settings))
+
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _require_space(files, folder)
+        here = dict(zip(files, pool.map(bring, range(1, len(files) + 1), files.values()), strict=True))
+    except OSError as error:
+        raise WorkError(f"cannot download to {folder}: {error.strerror}") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return _each_file(plan, lambda artifact: here[artifact.filename])
+
+
+def _require_space(files: dict[str, Artifact], folder: Path) -> None:
+    there = sum(path.stat().st_size for path in folder.iterdir() if path.name.removesuffix(".part") in files)
+    needed, free = sum(one.size or 0 for one in files.values()) - there, shutil.disk_usage(folder).free
+    if needed > free:
+        raise WorkError(f"the files need {needed >> 20} MiB more, and {folder} has {free >> 20} MiB free")
+
+
+def portable(plan: Plan) -> Plan:
+    """With each URL relative to the plan's own file."""
+    return _each_file(plan, lambda artifact: replace(artifact, url=quote(artifact.filename)))
+
+
+def located(plan: Plan, folder: Path) -> Plan:
+    """The inverse of `portable`, for a plan that was read from `folder`."""
+
+    def locate(artifact: Artifact) -> Artifact:
+        relative = not urlsplit(artifact.url.partition("/")[0]).scheme
+        return replace(artifact, url=(folder / unquote(artifact.url)).as_uri()) if relative else artifact
+
+    return _each_file(plan, locate)
+
+
+def _each_file(plan: Plan, convert: Callable[[Artifact], Artifact]) -> Plan:
+    def converted(change: PackageChange) -> PackageChange:
+        build = change.build and replace(change.build, requires=tuple(map(converted, change.build.requires)))
+        return replace(change, artifacts=tuple(map(convert, change.artifacts)), build=build)
+
+    return replace(plan, packages=tuple(map(converted, plan.packages)))

@@ -1,0 +1,95 @@
+"""Bringing a plan's file here: checked against its hash, and resumed where an earlier try stopped."""
+
+import hashlib
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from envfix.index.http import client
+from envfix.index.settings import IndexSettings
+from envfix.model.errors import InputError, WorkError
+from envfix.model.plan import Artifact
+from envfix.model.request import Progress, silent
+from envfix.model.text import without_credentials
+
+_ATTEMPTS = 4
+_PROGRESS_STEP = 64 << 20
+
+
+def sha256_of(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def local_path(artifact: Artifact) -> Path | None:
+    address = urlsplit(artifact.url)
+    return Path(url2pathname(address.path)) if address.scheme == "file" else None
+
+
+def at_path(artifact: Artifact, path: Path) -> Artifact:
+    digest = artifact.sha256 or sha256_of(path)
+    return replace(artifact, url=path.absolute().as_uri(), sha256=digest, size=path.stat().st_size, commit=None)
+
+
+def fetch(artifact: Artifact, folder: Path, settings: IndexSettings, progress: Progress = silent) -> Path:
+    """A file gets its name in `folder` only once it is whole and right."""
+    name = artifact.filename
+    if name != os.path.basename(name) or name.startswith(".") or not name:
+        raise InputError(f"{name!r} is no name for a package's file")
+    path, partial, local = folder / name, folder / f"{name}.part", local_path(artifact)
+    try:
+        if path.is_file() and sha256_of(path) == artifact.sha256:
+            return path
+        folder.mkdir(parents=True, exist_ok=True)
+        if not artifact.sha256:  # nothing would show that its two parts belong together
+            partial.unlink(missing_ok=True)
+        # What an earlier try left may be what is wrong.
+        for _ in range(1 + partial.exists()):
+            if local:
+                shutil.copyfile(local, partial)
+            else:
+                _download(artifact, partial, settings, progress)
+            if artifact.sha256 in (None, found := sha256_of(partial)):
+                return partial.replace(path)
+            partial.unlink()
+    except OSError as error:
+        raise WorkError(f"cannot fetch {name}: {error.filename or folder}: {error.strerror}") from error
+    raise WorkError(f"{name} has the hash {found}, not {artifact.sha256}", "it changed, or was damaged on its way")
+
+
+def _download(artifact: Artifact, partial: Path, settings: IndexSettings, progress: Progress) -> None:
+    import httpx
+
+    if settings.offline:
+        raise WorkError(
+            f"{artifact.filename} cannot be fetched offline", "`envfix plan --download DIR` brings it along"
+        )
+    url = settings.with_credentials(artifact.url)
+    for attempt in range(1, _ATTEMPTS + 1):
+        have = partial.stat().st_size if partial.exists() else 0
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+        try:
+            with client(settings, url) as session, session.stream("GET", url, headers=headers) as response:
+                if have and response.status_code == 416:
+                    return
+                resumed = response.raise_for_status().status_code == 206
+                with partial.open("ab" if resumed else "wb") as file:
+                    for block in response.iter_raw():
+                        file.write(block)
+                        if file.tell() % _PROGRESS_STEP < len(block):
+                            whole = f" of {artifact.size >> 20}" if artifact.size else ""
+                            progress(f"downloading {artifact.filename}: {file.tell() >> 20}{whole} MiB")
+                return
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)
+            if refused or attempt == _ATTEMPTS:
+                reason = without_credentials(str(error).partition("\n")[0]) or type(error).__name__
+                raise WorkError(f"cannot download {artifact.filename}: {reason}") from error
+            time.sleep(0.2 * attempt)

@@ -1,0 +1,39 @@
+"""The environment as it will be, made of links, for a build to run in."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import run_uv
+from envfix.install.programs.swap import bytecode_of
+from envfix.model.snapshot import Snapshot
+
+
+def make_preview(
+    folder: Path, env: Snapshot, incoming: Mapping[str, str], departing: Collection[str], settings: IndexSettings
+) -> Path:
+    """Returns its site-packages.
+
+    One tree, not a path with the stage in front: torch finds NVIDIA's libraries relative to its own, a part of which
+    may stay, and an old `nvidia/__init__.py` anywhere on the path would hide the new `nvidia` folder.
+    """
+    python = env.python
+    assert python is not None
+    run_uv(["venv", "--no-project", f"--python={python.executable}", str(folder)], settings)
+    site = next(folder.glob("lib/*/site-packages"))
+    gone = {*departing, *(cached for path in (*departing, *incoming) for cached in bytecode_of(path))}
+    for live in python.site_folders:
+        files: dict[str, str] = {}
+        for parent, folders, names in os.walk(live):
+            links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
+            files |= {path: path for name in (*names, *links) if (path := f"{parent}/{name}") not in gone}
+        files |= {path: staged for path, staged in incoming.items() if path.startswith(f"{live}/")}
+        for path, target in files.items():
+            link = f"{site}{path[len(live) :]}"
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            if not os.path.lexists(link):
+                os.symlink(target, link)
+    elsewhere = dict.fromkeys(one.location for one in env.packages or () if not python.owns(one.location))
+    (site / "zz-envfix-preview.pth").write_text("".join(f"{one}\n" for one in elsewhere), encoding="utf-8")
+    return site

@@ -1,0 +1,76 @@
+"""Making a staged build at home in the live environment: where it finds its libraries, and where it came from."""
+
+import base64
+import csv
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from envfix.formats.elf import Elf, ElfError
+from envfix.model.errors import WorkError
+from envfix.model.interpreter import Interpreter
+from envfix.model.packages import requirement_name
+
+
+def settle(stage: str, name: str, python: Interpreter, preview: Path | None, origin: str | None) -> None:
+    """`preview` is the site-packages that it was built in."""
+    found = Path(stage).glob("lib*/*/site-packages/*.dist-info")
+    info = next(one for one in found if requirement_name(one.name.partition("-")[0]) == name)
+    with (info / "RECORD").open(newline="", encoding="utf-8") as file:
+        record = {row[0]: row for row in csv.reader(file) if row}
+    edits = {f"{info.name}/direct_url.json": _direct_url(origin)} if origin else {}
+    for entry in record:
+        if content := _repointed(info.parent / entry, stage, python, preview):
+            edits[entry] = content
+    for entry, content in edits.items():
+        _replace(info.parent / entry, content)
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        record[entry] = [entry, f"sha256={digest}", str(len(content))]
+    (info / "RECORD").unlink()
+    with (info / "RECORD").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(record.values())
+
+
+def _replace(path: Path, content: bytes) -> None:
+    aside = path.with_name(f"{path.name}.new")
+    aside.write_bytes(content)
+    if path.exists():
+        shutil.copymode(path, aside)
+    aside.replace(path)
+
+
+def _direct_url(origin: str) -> bytes:
+    """Without it, a later plan would take the package for its namesake on an index."""
+    if not origin.startswith("git+"):
+        return json.dumps({"url": origin, "archive_info": {}}).encode()
+    url, _, commit = origin.removeprefix("git+").rpartition("@")
+    return json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": commit}}).encode()
+
+
+def _repointed(path: Path, stage: str, python: Interpreter, preview: Path | None) -> bytes | None:
+    """A binary whose RPATH names the stage, with the live folder there instead.
+
+    Slashes keep the length, since other strings may share the end of this one.
+    """
+    try:
+        elf = Elf(str(path))
+    except (ElfError, OSError):
+        return None
+    old = os.fsencode(elf.runpath or elf.rpath or "")
+    stages = b"(?:%s)" % b"|".join(re.escape(os.fsencode(one)) for one in {stage, os.path.realpath(stage)})
+    if not re.search(stages, old):
+        return None
+    inner = re.escape(os.fsencode(preview.relative_to(stage))) + b"|" if preview else b""
+    live = os.fsencode(python.scheme["platlib"])
+    new = re.sub(
+        stages + rb"/(?:%slib(?:64)?/[^/:]+/site-packages)" % inner, lambda at: live.ljust(len(at[0]), b"/"), old
+    )
+    if len(new) != len(old) or re.search(stages, new):
+        raise WorkError(
+            f"{path.name} would look for its libraries in a folder that only its build has: {os.fsdecode(old)}",
+            "name the package with those libraries as REQ too; nothing was changed",
+        )
+    return path.read_bytes().replace(old + b"\0", new + b"\0")

@@ -1,0 +1,65 @@
+"""How the add-ons that come as source are built. Any other is judged from its source alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.matrix.cuda import ArchList
+from envfix.matrix.store import Matrix, Row
+from envfix.model.arch import Capability
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRecipe(Row):
+    FILE, TABLE, KEY = "building", "recipe", ("name", "versions")
+    name: str
+    versions: SpecifierSet = field(default_factory=SpecifierSet)
+    settings: str | None = None
+    """The prefix of its own variables. A plan records those that are set, and its build gets no others."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    pure_by_default: bool = False
+    """It compiles only where one of its settings is 1."""
+    compile: Mapping[str, str] = field(default_factory=dict)
+    """Variables that keep it from fetching a wheel."""
+    fetch_only: Mapping[str, str] = field(default_factory=dict)
+    """Variables that let it fetch one on a machine with no toolkit."""
+    targets: ArchList | None = None
+    """All that it can be compiled for."""
+    targets_variable: str | None = None
+    """It reads its targets there, as `80;90`."""
+    oldest_gpu: Capability | None = None
+    requires: tuple[str, ...] = ()
+    gib_per_job: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrebuiltWheels(Row):
+    """The wheels that a release's build step can fetch from its authors."""
+
+    FILE, TABLE, KEY = "building", "prebuilt", ("name", "version")
+    name: str
+    version: Version
+    torch: SpecifierSet
+    cuda: tuple[int, ...]
+    python: SpecifierSet
+    platform: str
+    glibc: Version
+    sm: ArchList
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokenWheels(Row):
+    """Published wheels that do not load beside a torch with this C++ ABI."""
+
+    FILE, TABLE, KEY = "building", "broken_wheels", ("name", "versions", "torch")
+    name: str
+    versions: SpecifierSet
+    torch: SpecifierSet
+    cxx11_abi: bool
+
+
+def build_recipe(matrix: Matrix, name: str, version: Version) -> BuildRecipe | None:
+    rows = (row for row in matrix.rows(BuildRecipe) if row.name == name)
+    return next((row for row in rows if row.versions.contains(version, prereleases=True)), None)

@@ -1,0 +1,55 @@
+"""Whether this machine's compilers can do a plan's builds. Pure."""
+
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from envfix.checks.buildable import extension_obstacles
+from envfix.matrix.store import Matrix
+from envfix.model.arch import Capability
+from envfix.model.errors import NoSolutionError
+from envfix.model.findings import Finding, VariableChange
+from envfix.model.packages import Torch
+from envfix.model.plan import PackageChange, Plan
+from envfix.model.snapshot import Snapshot
+from envfix.model.versions import cuda_of, parse_version
+from envfix.problems.toolchain import NINJA_MISSING, SETUPTOOLS_MISSING
+
+
+def require_buildable(plan: Plan, env: Snapshot, matrix: Matrix) -> None:
+    torch = env.torch
+    for change in plan.packages:
+        if change.name == "torch" and change.new_variant:
+            torch = Torch(parse_version(change.new or "") or Version("0"), cuda=cuda_of(change.new_variant))
+    for change in plan.packages:
+        if found := obstacles(change, env, matrix, torch, plan.env):
+            fixes = [step for one in found if one.fix for step in (one.fix.summary, *one.fix.commands)]
+            raise NoSolutionError(
+                f"{change.name} {change.new} has to be compiled, but {'; and '.join(one.title for one in found)}",
+                "; ".join(dict.fromkeys([*fixes, "nothing was changed"])),
+            )
+
+
+def obstacles(
+    change: PackageChange, env: Snapshot, matrix: Matrix, torch: Torch | None, settings: Sequence[VariableChange] = ()
+) -> list[Finding]:
+    """Those that neither the build's own tools nor `settings` remove. An unknown toolchain gets its try."""
+    build = change.build
+    if build is None or not build.cuda or build.prebuilt or torch is None:
+        return []
+    made = {(one.name, one.new) for one in settings}
+    return [
+        one
+        for one in extension_obstacles(env, matrix, torch, _listed(build.variables.get("TORCH_CUDA_ARCH_LIST", ""))).of(
+            "error"
+        )
+        if one.id not in (NINJA_MISSING.id, SETUPTOOLS_MISSING.id)
+        and not (one.fix and one.fix.env and all((step.name, step.new) in made for step in one.fix.env))
+    ]
+
+
+def _listed(archs: str) -> list[Capability]:
+    try:
+        return [Capability.parse(entry.removesuffix("+PTX")) for entry in archs.split(";")]
+    except ValueError:
+        return []

@@ -1,0 +1,167 @@
+"""How each package without a wheel is to be built."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envfix.checks.buildable import listed_archs
+from envfix.checks.facts import capabilities, torch_archs
+from envfix.formats.sdist import Source
+from envfix.index.closure import Query, close
+from envfix.matrix.building import BuildRecipe, build_recipe
+from envfix.matrix.cuda import coverage, toolkit
+from envfix.model.arch import Arch, Capability
+from envfix.model.errors import NoSolutionError
+from envfix.model.packages import Package, Torch, applies, parse_requirement
+from envfix.model.plan import PackageChange, SourceBuild
+from envfix.model.text import listed, without_credentials
+from envfix.resolve.attempt import Solution
+from envfix.resolve.case import Case
+from envfix.resolve.outcome import outcome
+from envfix.resolve.prebuilt import has_prebuilt
+
+_FOR_TORCHS_BUILDER = ("ninja", "setuptools", "wheel")
+_BY_HAND = "leave it out, or build its wheel yourself and name the wheel's folder with --find-links"
+
+
+def lacks_torch(case: Case, solution: Solution) -> bool:
+    """Whether a source needs torch to be built and does not list it."""
+    sources = (case.unbuilt.source_of(one.artifacts[0], one.name)[1] for one in solution.changes if one.from_source)
+    return solution.torch is None and "torch" not in case.env.installed and any(one.needs_torch for one in sources)
+
+
+def with_builds(case: Case, solution: Solution) -> Solution:
+    """What is built against torch comes last, so that it finds all else in place."""
+    changes = [planned(case, solution, one) if one.from_source and not one.build else one for one in solution.changes]
+    changes.sort(key=lambda one: bool(one.build and one.build.needs_torch))
+    notes = [note for one in changes for note in _notes(case, one, solution.torch)]
+    return replace(solution, changes=changes, notes=[*solution.notes, *notes, *_urls_passed_over(case)])
+
+
+def users_settings(case: Case, recipe: BuildRecipe | None) -> dict[str, str]:
+    given = sorted(case.wanted.build_settings.items())
+    return {name: value for name, value in given if recipe and recipe.settings and name.startswith(recipe.settings)}
+
+
+def planned(case: Case, solution: Solution, change: PackageChange) -> PackageChange:
+    case.progress(f"reading the source of {change.name}")
+    artifact, source = case.unbuilt.source_of(change.artifacts[0], change.name)
+    recipe, torch = build_recipe(case.matrix, change.name, Version(change.new or "0")), solution.torch
+    variables = {**(recipe.defaults if recipe else {}), **users_settings(case, recipe)}
+    pure = recipe is not None and recipe.pure_by_default and "1" not in variables.values()
+    needs_torch = source.uses_torch and not pure and (torch is not None or source.needs_torch)
+    cuda = needs_torch and source.has_cuda and torch is not None and torch.cuda is not None
+    prebuilt = has_prebuilt(case, change, torch)
+    if recipe and not recipe.pure_by_default and (torch is None or torch.backend == "cpu"):
+        raise NoSolutionError(
+            f"{change.name} needs a CUDA build of torch", "describe a GPU with --gpu, or leave it out"
+        )
+    if cuda and torch:
+        variables |= _architecture_variables(case, change, recipe, torch)
+        variables |= {"FORCE_CUDA": "1"} if source.obeys_force_cuda else {}
+    variables |= recipe.compile if recipe and not prebuilt else {}
+    url = case.url_of(change.name)
+    build = SourceBuild(
+        needs_torch,
+        cuda,
+        prebuilt,
+        variables,
+        tuple(_tools(case, solution, change, _tool_names(source, recipe, needs_torch), beside_torch=needs_torch)),
+        recipe.gib_per_job if recipe else SourceBuild.gib_per_job,
+        (f"git+{artifact.url}@{artifact.commit}" if artifact.commit else artifact.url) if url else None,
+    )
+    return replace(change, artifacts=(artifact,), build=build)
+
+
+def _tool_names(source: Source, recipe: BuildRecipe | None, needs_torch: bool) -> list[str]:
+    return [*source.build_requires, *(recipe.requires if recipe else ()), *_FOR_TORCHS_BUILDER * needs_torch]
+
+
+def _tools(
+    case: Case, solution: Solution, change: PackageChange, lines: Sequence[str], *, beside_torch: bool
+) -> Iterator[PackageChange]:
+    """A build beside torch uses what the environment will hold, and gets only the rest."""
+    roots = [line for line in lines if (root := parse_requirement(line)) and applies(root, case.env.markers)]
+    after = outcome(case.env, solution.changes, solution.torch).installed.values()
+    present = [Package(one.name, one.version) for one in after if one.release and re.fullmatch(r"[a-z0-9-]+", one.name)]
+    query = Query(roots, excludes=["torch"], installed=present if beside_torch else ())
+    try:
+        answer = close(query, case.env, case.settings) if roots else {}
+    except NoSolutionError as error:
+        raise NoSolutionError(
+            f"{change.name} {change.new} has no wheel, and cannot be built: {error.message}"
+        ) from error
+    for name, one in sorted(answer.items()):
+        if one.artifacts:
+            yield PackageChange(
+                name, "install", new=one.version.public, version=str(one.version), artifacts=one.artifacts
+            )
+
+
+def _architecture_variables(
+    case: Case, change: PackageChange, recipe: BuildRecipe | None, torch: Torch
+) -> dict[str, str]:
+    """The fleet's GPUs, and on this machine also those that the user lists for the rest of their cluster."""
+    gpus = _fleet_gpus(case)
+    entries = listed_archs(case.env) if case.env.origin == "live" or not gpus else {}
+    users = {entry: arch for entry, arch in entries.items() if arch and _nvcc_knows(case, torch, arch.capability)}
+    wanted = {*gpus, *(arch.capability for arch in users.values())}
+    wanted = wanted or {arch.capability for arch in torch_archs(case.env, case.matrix, torch) or ()}
+    targets = {gpu: _target(case, gpu, recipe, torch) for gpu in wanted}
+    chosen = sorted({target for target in targets.values() if target})
+    if not chosen or (gpus and not any(targets[gpu] for gpu in gpus)):
+        names = listed([gpu.sm for gpu in gpus]) or "an unknown GPU"
+        raise NoSolutionError(f"{change.name} {change.new} cannot be built for {names} with torch {torch}", _BY_HAND)
+    # A suffix or +PTX is the user's choice; the add-ons that have a recipe misread one.
+    spelt = {arch.capability: entry for entry, arch in users.items() if recipe is None}
+    variables = {"TORCH_CUDA_ARCH_LIST": ";".join(spelt.get(one, str(one)) for one in chosen)}
+    if recipe and recipe.targets_variable:
+        variables[recipe.targets_variable] = ";".join(f"{one.major}{one.minor}" for one in chosen)
+    return variables
+
+
+def _fleet_gpus(case: Case) -> list[Capability]:
+    return sorted({gpu for env in case.fleet for gpu in capabilities(env)})
+
+
+def _nvcc_knows(case: Case, torch: Torch, gpu: Capability) -> bool:
+    row = toolkit(case.matrix, torch.cuda) if torch.cuda else None
+    return row is None or row.knows(gpu)
+
+
+def _target(case: Case, gpu: Capability, recipe: BuildRecipe | None, torch: Torch) -> Capability | None:
+    """The GPU's own where the add-on and torch's CUDA release know it, else the nearest whose code it runs."""
+    if recipe and recipe.oldest_gpu and gpu < recipe.oldest_gpu:
+        return None
+    offered = recipe.targets.archs if recipe and recipe.targets else (Arch(gpu), *(torch.archs or ()))
+    plain = {Arch(arch.capability) for arch in offered if _nvcc_knows(case, torch, arch.capability)}
+    return max((one.capability for one in plain if coverage(case.matrix, (one,), gpu) == "cubin"), default=None)
+
+
+def _notes(case: Case, change: PackageChange, torch: Torch | None) -> Iterator[str]:
+    build = change.build
+    if build is None:
+        return
+    if change.artifacts[0] in case.unbuilt.guessed():
+        yield f"{change.name} does not list its dependencies where they can be read; name any that it needs as REQ"
+    if build.prebuilt:
+        yield f"{change.name}'s build step fetches its authors' wheel for torch {torch}, which no hash here covers"
+    elif build.cuda and torch and torch.cuda:
+        archs = build.variables["TORCH_CUDA_ARCH_LIST"]
+        yield (
+            f"{change.name} is compiled against torch {torch} for {archs}, which takes nvcc {torch.cuda.major}.x, "
+            "a C++ compiler and Python's headers where it is installed"
+        )
+        recipe = build_recipe(case.matrix, change.name, Version(change.new or "0"))
+        if left_out := [gpu.sm for gpu in _fleet_gpus(case) if not _target(case, gpu, recipe, torch)]:
+            yield f"{change.name} cannot be built for {listed(left_out)}, and will not run there"
+    elif build.needs_torch:
+        yield f"{change.name} is built from source against torch {torch}"
+
+
+def _urls_passed_over(case: Case) -> Iterator[str]:
+    for one in case.wanted.requirements:
+        if one.url and (reason := case.refusal(one.name)):
+            yield f"{without_credentials(one.url)} is not installed again. {reason}"

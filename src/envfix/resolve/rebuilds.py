@@ -1,0 +1,78 @@
+"""Installed add-ons that have to be built again. No metadata ties one to its torch, so uv leaves it in place."""
+
+from dataclasses import replace
+
+from envfix.index.sdists import published
+from envfix.matrix.building import build_recipe
+from envfix.model.errors import EnvfixError
+from envfix.model.findings import Finding
+from envfix.model.packages import Package
+from envfix.model.plan import PackageChange
+from envfix.model.text import listed
+from envfix.model.versions import series
+from envfix.problems.libraries import ADDON_ABI_MISMATCH, ADDON_CUDA_MISMATCH, ADDON_NO_GPU_CODE, ADDON_TORCH_MISMATCH
+from envfix.resolve.attempt import Solution
+from envfix.resolve.buildable import obstacles
+from envfix.resolve.builds import planned, users_settings
+from envfix.resolve.case import Case
+
+_CURED_BY_A_BUILD = {
+    one.id for one in (ADDON_ABI_MISMATCH, ADDON_CUDA_MISMATCH, ADDON_NO_GPU_CODE, ADDON_TORCH_MISMATCH)
+}
+
+
+def with_rebuilds(case: Case, solution: Solution) -> tuple[Solution, list[Finding]]:
+    """Also returns the findings that the rebuilds cure."""
+    linking = case.env.linking
+    stay = {*case.companions, *(change.name for change in solution.changes)}
+    compiled = [one.name for one in (linking.addons if linking else ()) if one.links_torch and one.name not in stay]
+    faults = [one for one in case.findings if one.id in _CURED_BY_A_BUILD and one.subject in compiled]
+    stranded = compiled if _changes_torch(case, solution) else []
+    reasons = dict.fromkeys(stranded, f"it was compiled against torch {case.env.torch}")
+    reasons |= {one.subject: one.title for one in faults}
+    for name in (one.name for one in case.requirements if linking and one.name not in (*stay, *compiled)):
+        if name in case.env.installed and _asked_to_compile(case, case.env.installed[name]):
+            reasons[name] = "its ops were asked for"
+    rebuilt, notes = {}, []
+    for name, reason in reasons.items():
+        try:
+            if change := _again(case, solution, case.env.installed[name], reason):
+                rebuilt[name] = change
+        except EnvfixError as error:
+            notes.append(f"{name} cannot be built again here: {error.message}")
+    if left := [name for name in stranded if name not in rebuilt]:
+        notes.append(
+            f"{listed(left)}: compiled against torch {case.env.torch}. If that does not load with {solution.torch}, "
+            "apply rolls back; name a release that suits the new torch as REQ, or uninstall it first and build it "
+            "afterwards"
+        )
+    solution = replace(solution, changes=[*solution.changes, *rebuilt.values()], notes=[*solution.notes, *notes])
+    return solution, [one for one in faults if one.subject in rebuilt]
+
+
+def _changes_torch(case: Case, solution: Solution) -> bool:
+    builds = filter(None, (case.env.torch, solution.torch))
+    return len({(series(one.version), one.cuda and one.cuda.major, one.cxx11_abi) for one in builds}) > 1
+
+
+def _asked_to_compile(case: Case, package: Package) -> bool | None:
+    """None for a package that has no choice."""
+    recipe = build_recipe(case.matrix, package.name, package.release) if package.release else None
+    return "1" in users_settings(case, recipe).values() if recipe and recipe.pure_by_default else None
+
+
+def _again(case: Case, solution: Solution, package: Package, reason: str) -> PackageChange | None:
+    """None for one that came as a wheel or from elsewhere, and for one that would lose its ops."""
+    python, version = case.env.python, package.version.partition("+")[0]
+    if python is None or package.origin != "index" or case.refusal(package.name):
+        return None
+    if _asked_to_compile(case, package) is False:
+        return None
+    artifact, has_wheel = published(package.name, version, python, case.settings)
+    if artifact is None or has_wheel:
+        return None
+    change = PackageChange(package.name, "reinstall", version, None, version, None, reason, version, (artifact,))
+    change = planned(case, solution, change)
+    if found := obstacles(change, case.env, case.matrix, solution.torch):
+        raise EnvfixError(found[0].title)
+    return change if change.build and change.build.needs_torch else None

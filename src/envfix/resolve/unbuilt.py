@@ -1,0 +1,96 @@
+"""Closing dependencies around sources whose metadata only a build against torch would give."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envfix.formats.sdist import Source
+from envfix.index.closure import Query, Resolved, close
+from envfix.index.sdists import at_url, inspected, published
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import BuildError
+from envfix.model.errors import InputError
+from envfix.model.packages import Package, parse_requirement
+from envfix.model.plan import Artifact
+from envfix.model.snapshot import Snapshot
+
+_RELEASES_READ = 25
+
+
+class Unbuilt:
+    """uv gets a stand-in with what such a source says of itself, and its answer gets the source back."""
+
+    def __init__(self, env: Snapshot, settings: IndexSettings) -> None:
+        self._env, self._settings = env, settings
+        self._by_url: dict[str, tuple[Artifact, Source] | None] = {}
+        self._releases: dict[tuple[str, Version], tuple[Artifact, Source]] = {}
+
+    def source_of(self, artifact: Artifact, name: str) -> tuple[Artifact, Source]:
+        known = (one for one in (*self._by_url.values(), *self._releases.values()) if one and one[0] == artifact)
+        return next(known, None) or inspected(artifact, name, self._settings)
+
+    def guessed(self) -> set[Artifact]:
+        """The sources whose dependencies could not be read."""
+        read = filter(None, (*self._by_url.values(), *self._releases.values()))
+        return {artifact for artifact, source in read if source.requires is None}
+
+    def close(self, query: Query) -> dict[str, Resolved]:
+        direct: dict[tuple[str, Version], tuple[Artifact, Source]] = {}
+        roots = list(self._without_urls(query, direct))
+        named = {name for name, _ in direct}
+        installed = [one for one in query.installed if one.name not in named]
+        taken = {(one.name, one.release) for one in installed}
+        while True:
+            offered = {key: one for key, one in self._releases.items() if key not in taken} | direct
+            stand_ins = [_stand_in(*key, source) for key, (_, source) in offered.items()]
+            try:
+                answer = close(
+                    replace(query, roots=roots, installed=[*stand_ins, *installed]), self._env, self._settings
+                )
+                break
+            except BuildError as error:
+                if not self._read_instead(error):
+                    raise
+        for (name, version), (artifact, _) in offered.items():
+            if name in answer and answer[name].version == version:
+                answer[name] = replace(answer[name], artifacts=(artifact,))
+        return answer
+
+    def _without_urls(self, query: Query, direct: dict[tuple[str, Version], tuple[Artifact, Source]]) -> Iterator[str]:
+        for line in query.roots:
+            root = parse_requirement(line) if "@" in line else None
+            if root and root.url and root.url not in self._by_url:
+                self._by_url[root.url] = at_url(root.name, root.url, self._settings)
+            found = self._by_url[root.url] if root and root.url else None
+            if root is None or found is None or not (found[0].commit or found[1].uses_torch):
+                yield line
+                continue
+            if found[1].version is None:
+                hint = "build its wheel first, and name the wheel's folder with --find-links"
+                raise InputError(f"the source of {root.name} does not state its version", hint)
+            direct[root.name, Version(found[1].version)] = found
+            yield f"{root.name}[{','.join(sorted(root.extras))}]==={found[1].version}"
+
+    def _read_instead(self, error: BuildError) -> bool:
+        """Only where torch is what the build lacked: any other failure would come again at `apply`."""
+        failed = re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", error.output)
+        if failed is None or self._env.python is None:
+            return False
+        name, version = failed[1], Version(failed[2])
+        if (name, version) in self._releases or len(self._releases) >= _RELEASES_READ:
+            return False
+        artifact, _ = published(name, failed[2], self._env.python, self._settings)
+        if artifact is None:
+            return False
+        artifact, source = inspected(artifact, name, self._settings)
+        if not source.uses_torch and "No module named 'torch'" in error.output:
+            source = replace(source, needs_torch=True, uses_torch=True)
+        if source.uses_torch:
+            self._releases[name, version] = artifact, source
+        return source.uses_torch
+
+
+def _stand_in(name: str, version: Version, source: Source) -> Package:
+    return Package(name, str(version), requires=(*(source.requires or ()), *["torch"] * source.needs_torch))
