@@ -172,6 +172,8 @@ def test_a_new_companion_for_a_shipped_torch_is_learned(pypi):
     assert refresh(pypi).companions == ("torchaudio 8.0.0",)
     fits = [companion_fits(load_matrix(), "torchaudio", NEXT, Version(torch)) for torch in ("2.14.1", "2.16.0")]
     assert fits == [False, True]
+    plan = envfix.plan(envfix.Request(requirements=["torch", "torchaudio>=8"]), target())
+    assert {one.name: one.new for one in plan.packages} == {"torch": "2.16.0", "torchaudio": "8.0.0"}
 
 
 def test_other_variants_come_from_the_pytorch_index_and_outlast_it(pypi, refusing):
