@@ -1,9 +1,13 @@
 """`envfix doctor`."""
 
 import shlex
+from typing import Annotated
+
+from typer import Option
 
 from envfix.cli.options import AlwaysOffline, Ignore, Json, Strict, TorchIndex, with_options
 from envfix.cli.reporting import Format, deliver
+from envfix.model.errors import InputError
 from envfix.model.findings import Report
 from envfix.model.request import Target
 from envfix.workflows.doctor import doctor
@@ -12,6 +16,13 @@ from envfix.workflows.doctor import doctor
 @with_options
 def command(
     target: Target,
+    requirement_files: Annotated[
+        list[str] | None,
+        Option("-r", "--requirement", metavar="FILE", help="Check requirements.txt, pylock.toml or pyproject.toml."),
+    ] = None,
+    dockerfile: Annotated[str | None, Option(metavar="FILE", help="Check a Dockerfile's base and installs.")] = None,
+    build_arg: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="One of the Dockerfile's ARGs.")] = None,
+    stage: Annotated[str | None, Option(metavar="NAME", help="The Dockerfile's stage. Default: the last.")] = None,
     ignore: Ignore = None,
     strict: Strict = False,
     torch_index: TorchIndex = None,
@@ -25,9 +36,29 @@ def command(
     Examples:
       envfix doctor
       envfix doctor --python .venv --gpu H100 --driver 550.163.01
+      envfix doctor -r requirements.txt --gpu A100 --driver 535
+      envfix doctor --dockerfile Dockerfile --gpu B200 --driver 580
     """
-    report = doctor(target, ignore=ignore or (), torch_index=torch_index)
-    return deliver(report, "json" if json else form, _next_step(report, target), strict=strict)
+    if any("=" not in entry for entry in build_arg or ()):
+        raise InputError("--build-arg takes NAME=VALUE")
+    report = doctor(
+        target,
+        ignore=ignore or (),
+        torch_index=torch_index,
+        requirement_files=requirement_files or (),
+        dockerfile=dockerfile,
+        build_args=dict(entry.split("=", 1) for entry in build_arg or ()),
+        stage=stage,
+    )
+    next_step = _next_edit(report) if requirement_files or dockerfile else _next_step(report, target)
+    return deliver(report, "json" if json else form, next_step, strict=strict)
+
+
+def _next_edit(report: Report) -> str:
+    if faults := report.of("error") or report.of("warning"):
+        return f"make the edit under {faults[0].id}, and check again"
+    no_gpu = any((line.label, line.text) == ("gpu", "unknown") for line in report.stack)
+    return "name the target with --gpu and --driver" if no_gpu else ""
 
 
 def same_target(command: str, target: Target) -> str:

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -13,11 +15,16 @@ from envfix.formats.textfile import read_text
 from envfix.formats.toml import read_toml
 from envfix.model.errors import InputError
 from envfix.model.request import PathLike
-from envfix.model.text import without_colour
+from envfix.model.text import without_colour, without_credentials
 
 NESTING_LIMIT = 20
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
 _FLAGS = ("--pre", "--no-index", "--require-hashes", "--prefer-binary")
+_NO_BEARING = ("--use-feature", "--use-deprecated", "--config-settings", "--global-option", "--no-build-isolation")
+_LOCATION = re.compile(
+    r"[a-z][a-z+]*:(//|\.)|git@|[./~]|[A-Za-z]:[\\/]|[^\s@;=<>~\[]*([/\\]|\.(whl|zip|tar\.gz)(?![\w.-]))"
+)
+_WHEEL = re.compile(r"([\w.]+)-(\d[\w.+!]*)(-[\w.]+){3,4}\.whl")
 
 
 @dataclass
@@ -33,36 +40,86 @@ class Requirements:
     flags: set[str] = field(default_factory=set)
     hashes: dict[str, set[str]] = field(default_factory=dict)
     """The SHA-256 digests that each package's file may have."""
+    lenient: bool = False
+    """For judging a file rather than installing it: a line that names no package goes to `unread`."""
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each package is pinned or, failing that, first named."""
+    unread: list[tuple[str, str]] = field(default_factory=list)
+    """The text and place of each line whose packages cannot be told."""
+    installer: Literal["pip", "uv"] | None = None
+    torch_backend: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    """The only index of a package."""
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
 
     def read(self, path: PathLike, *, as_constraints: bool = False, depth: int = 0) -> None:
         if depth > NESTING_LIMIT:
             raise InputError(
                 f"{path} is nested more than {NESTING_LIMIT} files deep", "do two files include each other?"
             )
-        target = self.constraints if as_constraints else self.required
         if Path(path).suffix == ".toml":
-            target += _project_dependencies(path)
-            return
-        for number, line in _logical_lines(read_text(path, "requirements file")):
+            for line in _project_dependencies(path):
+                self.add(line, str(path), as_constraint=as_constraints)
+        else:
+            self.take(read_text(path, "requirements file"), path, as_constraints=as_constraints, depth=depth)
+
+    def take(self, text: str, path: PathLike, *, as_constraints: bool = False, depth: int = 0) -> None:
+        for number, line in _logical_lines(text, self.variables):
             where = f"{path}, line {number}"
             if line.startswith("-"):
-                self._obey(line, Path(path).parent, where, as_constraints, depth)
-            else:
-                target.append(parse(re.split(r"\s+--(?:hash|config-settings)\b", line)[0], where))
-                for kind, digest in re.findall(r"\s--hash[=\s]+(\w+):(\w+)", line):
-                    if kind != "sha256":
-                        raise InputError(f"{where}: envfix checks sha256 hashes only, not {kind}")
-                    self.hashes.setdefault(target[-1].name, set()).add(digest.lower())
+                for option in re.split(r"\s+(?=--[a-z]|-[rcife]\s)", line):
+                    self.obey(option, Path(path).parent, where, as_constraints, depth)
+                continue
+            wish = re.split(r"\s+--(?:hash|config-settings|global-option|install-option)\b", line)[0]
+            added = self.add(wish, where, as_constraint=as_constraints)
+            for kind, digest in re.findall(r"\s--hash[=\s]+(\w+):(\w+)", line):
+                if kind != "sha256" and not self.lenient:
+                    raise InputError(f"{where}: envfix checks sha256 hashes only, not {kind}")
+                if added:
+                    self.hashes.setdefault(added.name, set()).add(digest.lower())
 
-    def _obey(self, line: str, folder: Path, where: str, as_constraints: bool, depth: int) -> None:
+    def add(self, text: str, where: str, *, as_constraint: bool = False) -> Requirement | None:
+        if self.lenient and _LOCATION.match(text):
+            location, _, marker = re.sub(r"\s*;\s*(?=[(\"']|\w+_\w+)", " ; ", text, count=1).partition(" ; ")
+            egg, wheel = re.search(r"[#&]egg=([\w.-]*\w)", location), wheel_named(location)
+            name = wheel[0] if wheel else egg[1] if egg else None
+            if name is None:
+                self.unread.append((location, where))
+                return None
+            text = f"{name} @ {'' if '://' in location else 'file:'}{location.replace(' ', '%20')}"
+            text += f" ; {marker}" * bool(marker)
+        elif self.lenient and re.search(r"\$[{(\w]|`", text.partition("@")[0]):
+            self.unread.append((text, where))
+            return None
+        requirement = parse(text, where)
+        (self.constraints if as_constraint else self.required).append(requirement)
+        if requirement.specifier or requirement.url or requirement.name not in self.places:
+            self.places[requirement.name] = where
+        return requirement
+
+    def obey(self, line: str, folder: Path, where: str, as_constraints: bool = False, depth: int = 0) -> None:
         match = re.fullmatch(r"(--[\w-]+|-\w)[\s=]*(.*)", line)
         option, value = (_SHORT.get(match[1], match[1]), match[2]) if match else (line, "")
+        if self.lenient and option in _NO_BEARING:
+            return
         if value[:1] in ("'", '"') and value[-1] == value[0]:
             value = value[1:-1]
         if not value and option not in _FLAGS:
             raise InputError(f"{where}: {option} lacks its value, or is no option that envfix knows")
         if option in ("--requirement", "--constraint"):
-            self.read(folder / value, as_constraints=as_constraints or option == "--constraint", depth=depth + 1)
+            if self.lenient and ("://" in value or "${" in value):
+                self.unread.append((f"{option} {value}", where))
+                return
+            path = folder / value if (folder / value).exists() else folder / value.replace("\\", "/")
+            if not path.exists():
+                raise InputError(f"{where}: cannot read the requirements file {without_credentials(str(path))}")
+            self.read(path, as_constraints=as_constraints or option == "--constraint", depth=depth + 1)
+        elif self.lenient and option == "--editable":
+            self.add(value if _LOCATION.match(value) or "@" in value else f"./{value}", where)
+        elif self.lenient and option == "--torch-backend":
+            self.torch_backend = value
+        elif self.lenient and option == "--index-strategy":
+            self.installer = "pip" if value == "unsafe-best-match" else self.installer
         elif option == "--index-url":
             self.index_url = value
         elif option == "--extra-index-url":
@@ -91,25 +148,28 @@ def parse(text: str, where: str = "") -> Requirement:
     return requirement
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def wheel_named(location: str) -> tuple[str, str] | None:
+    """The package and version in a wheel's URL or path."""
+    match = _WHEEL.fullmatch(re.split(r"[/\\]", unquote(re.split(r"[#?\[]", location)[0]))[-1])
+    return (canonicalize_name(match[1]), match[2]) if match else None
+
+
+def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     for number, physical in enumerate([*without_colour(text).replace("\xa0", " ").split("\n"), ""], 1):
         line = re.split(r"(?:^|\s)#", physical, maxsplit=1)[0].rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if whole := "".join(parts).strip():
-                yield number - len(parts) + 1, re.sub(r"\$\{([A-Z0-9_]+)\}", _expanded, whole)
+                # `${NAME}` is pip's way of keeping a token out of the file.
+                whole = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: variables.get(name[1]) or name[0], whole)
+                yield number - len(parts) + 1, whole
             parts = []
 
 
-def _expanded(variable: re.Match[str]) -> str:
-    """pip's way of keeping a token out of the file."""
-    return os.environ.get(variable[1]) or variable[0]
-
-
-def _project_dependencies(path: PathLike) -> list[Requirement]:
+def _project_dependencies(path: PathLike) -> list[str]:
     project = read_toml(path, "project file").get("project")
     lines = project.get("dependencies") if isinstance(project, dict) else None
     if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
         raise InputError(f"{path} has no list of dependencies under [project]")
-    return [parse(line, str(path)) for line in lines]
+    return lines

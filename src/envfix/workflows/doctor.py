@@ -1,24 +1,46 @@
 """`envfix doctor`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from envfix.matrix.store import load_matrix
+from envfix.model.errors import InputError
 from envfix.model.findings import Report
-from envfix.model.request import Target
+from envfix.model.request import PathLike, Target
 from envfix.resolve.advice import diagnose
 from envfix.workflows.glance import glance
 from envfix.workflows.project import ignored
 from envfix.workflows.target import gather
 
 
-def doctor(target: Target | None = None, *, ignore: Sequence[str] = (), torch_index: str | None = None) -> Report:
+def doctor(
+    target: Target | None = None,
+    *,
+    ignore: Sequence[str] = (),
+    torch_index: str | None = None,
+    requirement_files: Sequence[PathLike] = (),
+    dockerfile: PathLike | None = None,
+    build_args: Mapping[str, str] | None = None,
+    stage: str | None = None,
+) -> Report:
     """Find what is wrong, root causes first. It uses no network and changes nothing.
 
-    With `torch_index="none"`, fixes name only the builds on PyPI.
+    With `torch_index="none"`, fixes name only the builds on PyPI. With `requirement_files` or a `dockerfile`, it judges
+    what those would install instead of an environment.
     """
-    matrix = load_matrix()
-    fleet = gather(target or Target(), matrix)
+    matrix, target = load_matrix(), target or Target()
     pypi_only = (torch_index or os.environ.get("ENVFIX_TORCH_INDEX", "")).lower() == "none"
+    if dockerfile is not None and requirement_files:
+        raise InputError("-r and --dockerfile do not go together", "--dockerfile reads the files that it installs")
+    if dockerfile is None and (build_args or stage):
+        raise InputError("--build-arg and --stage need --dockerfile")
+    if dockerfile is not None or requirement_files:
+        from envfix.workflows.declared import review_dockerfile, review_requirements
+
+        if dockerfile is None:
+            return review_requirements(requirement_files, target, matrix, ignored(ignore), pypi_only)
+        return review_dockerfile(Path(dockerfile), build_args or {}, stage, target, matrix, ignored(ignore), pypi_only)
+    fleet = gather(target, matrix)
     return replace(diagnose(fleet, matrix, ignore=ignored(ignore), pypi_only=pypi_only), stack=glance(fleet))

@@ -1,0 +1,176 @@
+"""A Dockerfile's instructions, and its stages with their arguments and variables filled in."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envfix.formats.shell import unquoted
+from envfix.formats.textfile import read_text
+from envfix.model.errors import InputError
+from envfix.model.text import listed, without_colour
+
+_KEYWORDS = re.compile(
+    "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL|STOPSIGNAL|USER|VOLUME"
+    "|WORKDIR"
+)
+_WORDS = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\S)+""", re.S)
+_HEREDOC = re.compile(r"""\d?<<-?(["']?)([^<"'\s;&|)]+)\1""")
+_ENVIRONMENT = re.compile(
+    r"env\b|(site|dist)-packages|/\.local|conda|/python[\d.]*/?$|^/(usr(/local)?|opt|install)?/?$"
+)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    keyword: str
+    text: str
+    """A continued line keeps a backslash and a line end for each line, so that a command's line can be counted."""
+    line: int
+    heredocs: tuple[tuple[int, str], ...] = ()
+    """The first line and the text of each."""
+
+
+@dataclass(frozen=True)
+class Run:
+    script: str
+    line: int
+    variables: Mapping[str, str]
+    workdir: str
+    files: tuple[tuple[str, str], ...]
+    """A path in the image, and the path in the build context that it came from."""
+
+
+@dataclass
+class Stage:
+    base: str
+    line: int
+    platform: str = ""
+    arguments: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    variable_lines: dict[str, int] = field(default_factory=dict)
+    workdir: str = "/"
+    files: tuple[tuple[str, str], ...] = ()
+    runs: tuple[Run, ...] = ()
+    """With those of the stages that it builds on or copies an environment from."""
+    copies_images: bool = False
+
+
+def instructions(text: str, path: Path) -> Iterator[Instruction]:
+    directive = re.match(r"(?:#[ \t]*\w+[ \t]*=.*\n)*?#[ \t]*escape[ \t]*=[ \t]*`", text, re.I)
+    escape = "`" if directive else "\\"
+    lines = enumerate(without_colour(text).replace("\xa0", " ").split("\n"), 1)
+    for start, first in lines:
+        whole = first.strip()
+        if not whole or whole.startswith("#"):
+            continue
+        parts = [whole]
+        while parts[-1].endswith(escape):
+            parts[-1] = parts[-1][:-1]
+            following = next(lines, (0, None))[1]
+            skipped = following is not None and following.strip()[:1] in ("", "#")
+            parts.append(escape if skipped else (following or "").rstrip())
+        match = re.match(r"([A-Za-z]+)(?:\s+|(?=\\\n)|$)(.*)", "\\\n".join(parts), re.S)
+        if not match or not _KEYWORDS.fullmatch(keyword := match[1].upper()):
+            raise InputError(f"{path}, line {start}: {whole.split()[0][:40]!r} is no Dockerfile instruction")
+        heredocs = []
+        for word in _words(match[2]) if keyword in ("RUN", "COPY", "ADD") else ():
+            if opener := _HEREDOC.match(word):
+                body: list[tuple[int, str]] = []
+                for number, line in lines:
+                    if line.strip() == opener[2]:
+                        heredocs.append((number - len(body), "\n".join(text for _, text in body)))
+                        break
+                    body.append((number, line))
+                else:
+                    raise InputError(f"{path}, line {start}: the here-document {opener[2]} never ends")
+        yield Instruction(keyword, match[2], start, tuple(heredocs))
+
+
+def _words(text: str) -> list[str]:
+    return _WORDS.findall(text.replace("\\\n", ""))
+
+
+def _exec_form(text: str) -> list[str] | None:
+    try:
+        words = json.loads(text.replace("\\\n", ""))
+    except (ValueError, RecursionError):
+        return None
+    return words if isinstance(words, list) and all(isinstance(word, str) for word in words) else None
+
+
+def _flags(text: str, variables: Mapping[str, str]) -> tuple[list[tuple[str, str]], str, int]:
+    """The leading flags, the rest, and how many lines the flags took."""
+    lead = re.match(r"(?:\\\n|\s|--[\w-]+(?:=[^\s\\]*)?)*", text)
+    end = lead.end() if lead else 0
+    pairs = [unquoted(word, variables).partition("=") for word in _words(text[:end])]
+    return [(name, value) for name, _, value in pairs], text[end:], text.count("\n", 0, end)
+
+
+def read_stage(path: Path, build_args: Mapping[str, str], name: str | None = None) -> Stage:
+    """The stage of that name, or the last."""
+    stages: dict[str, Stage] = {}
+    stage, count = None, 0
+    overall: dict[str, str] = {}
+    for one in instructions(read_text(path, "Dockerfile"), path):
+        arguments = stage.arguments if stage else overall
+        variables = arguments | (stage.variables if stage else {})
+        if one.keyword == "ARG":
+            for key, equals, default in (unquoted(word, variables).partition("=") for word in _words(one.text)):
+                if (value := build_args.get(key, default if equals else overall.get(key))) is not None:
+                    arguments[key] = value
+        elif one.keyword == "FROM":
+            flags, rest, _ = _flags(one.text, overall)
+            if not (words := [unquoted(word, overall) for word in _words(rest)]):
+                raise InputError(f"{path}, line {one.line}: FROM names no image")
+            stage = stages.get(words[0].lower()) or Stage(words[0], one.line, dict(flags).get("--platform", ""))
+            stage = deepcopy(stage)
+            stages |= dict.fromkeys([str(count), *(word.lower() for word in words[2:3])], stage)
+            count += 1
+        elif stage is None:
+            raise InputError(f"{path}, line {one.line}: {one.keyword} comes before any FROM")
+        else:
+            _apply(one, stage, variables, stages)
+    if stage is None:
+        raise InputError(f"{path} has no FROM line")
+    if name is not None and name.lower() not in stages:
+        named = [key for key in stages if not key.isdigit()]
+        raise InputError(f"{path} has no stage named {name}", f"it has {listed(named)}" if named else "")
+    return stage if name is None else stages[name.lower()]
+
+
+def _apply(one: Instruction, stage: Stage, variables: Mapping[str, str], stages: Mapping[str, Stage]) -> None:
+    flags, rest, skipped = _flags(one.text, variables)
+    words = _exec_form(rest) or [unquoted(word, variables) for word in _words(rest)]
+    if one.keyword == "ENV" and words:
+        pairs = [word.partition("=") for word in words] if "=" in words[0] else [(words[0], "", " ".join(words[1:]))]
+        stage.variables |= {name: value for name, _, value in pairs}
+        stage.variable_lines |= {name: one.line for name, _, _ in pairs}
+    elif one.keyword == "WORKDIR" and words:
+        stage.workdir = posixpath.join(stage.workdir, " ".join(words))
+    elif one.keyword in ("COPY", "ADD") and len(words) > 1:
+        if (origin := dict(flags).get("--from")) is None:
+            target = posixpath.join(stage.workdir, words[-1])
+            stage.files += tuple((target, source) for source in words[:-1])
+        elif (other := stages.get(origin.lower())) is None:
+            stage.copies_images |= not words[0].endswith(("/uv", "/uvx"))
+        elif any(_ENVIRONMENT.search(source) for source in words[:-1]):
+            stage.runs += tuple(run for run in other.runs if run not in stage.runs)
+            stage.copies_images |= any(re.match(r"/(usr(/local)?)?/?$", source) for source in words[:-1])
+        else:
+            stage.copies_images |= any("cuda" in source for source in words[:-1])
+    elif one.keyword == "RUN":
+        files = stage.files
+        for flag, value in flags:
+            mount = {key: text for key, _, text in (part.partition("=") for part in value.split(","))}
+            if flag == "--mount" and mount.get("type", "bind") == "bind" and "from" not in mount:
+                target = posixpath.join(stage.workdir, mount.get("target") or mount.get("dst", ""))
+                files += ((target, mount.get("source") or mount.get("src", ".")),)
+        scripts = [(one.line + skipped, shlex.join(words) if _exec_form(rest) else rest)]
+        if re.fullmatch(r"(\S*\b(ba)?sh( +-\w+)* +)?<<\S+( +\S*\b(ba)?sh\b.*)?", rest.strip()):
+            scripts = list(one.heredocs)
+        stage.runs += tuple(Run(script, line, variables, stage.workdir, files) for line, script in scripts)

@@ -1,0 +1,116 @@
+"""What a pylock.toml, a uv.lock or a pyproject.toml would install, for judging it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from envfix.formats.requirements import Requirements, parse
+from envfix.formats.textfile import read_text
+from envfix.formats.toml import read_toml
+from envfix.model.errors import InputError
+from envfix.model.packages import applies, requirement_name
+
+
+def read_declared(path: Path, into: Requirements, markers: Mapping[str, str]) -> None:
+    """Any file that `doctor -r` takes. `markers` picks among a package's indexes."""
+    if path.suffix != ".toml" and path.name != "uv.lock":
+        into.read(path)
+        return
+    data = read_toml(path, "project file")
+    try:
+        if "lock-version" in data:
+            _pylock(path, data, into)
+        elif path.name == "uv.lock":
+            _pyproject(path.with_name("pyproject.toml"), into, markers)
+        else:
+            _pyproject(path, into, markers)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} has a missing key or a value of the wrong type: {error}") from error
+
+
+def _places(path: Path, pattern: str) -> dict[str, str]:
+    """The first line on which `pattern` captures each package's name."""
+    places: dict[str, str] = {}
+    for number, line in enumerate(read_text(path, "project file").split("\n"), 1):
+        for name in re.findall(pattern, line.partition("#")[0]):
+            places.setdefault(canonicalize_name(name), f"{path}, line {number}")
+    return places
+
+
+def _pylock(path: Path, data: dict[str, Any], into: Requirements) -> None:
+    places = _places(path, r"""^\s*name\s*=\s*["']([\w.-]+)["']""")
+    into.flags.add("--no-deps")
+    for package in data.get("packages", ()):
+        name = canonicalize_name(package["name"])
+        where, marker = places.get(name, str(path)), package.get("marker", "")
+        files = [*package.get("wheels", ()), *filter(None, [package.get("archive")])]
+        location = next((one.get("url") or one.get("path") for one in files), None)
+        if re.search(r"\b(extras|dependency_groups)\b", marker):
+            into.unread.append((name, where))
+        elif "version" in package and not {"vcs", "directory"} & package.keys():
+            into.add(f"{name}=={package['version']}" + f" ; {marker}" * bool(marker), where)
+            if source := location or package.get("index"):
+                into.sources[name] = source
+        else:
+            into.add(f"{name} @ {location or 'file:.'}" + f" ; {marker}" * bool(marker), where)
+
+
+def _pyproject(path: Path, into: Requirements, markers: Mapping[str, str]) -> None:
+    data = read_toml(path, "project file")
+    project, uv = data.get("project", {}), data.get("tool", {}).get("uv", {})
+    if not project or "dependencies" in project.get("dynamic", ()):
+        raise InputError(f"{path} has no list of dependencies under [project]", "check its exported requirements")
+    if not isinstance(lines := project.get("dependencies", []), list):
+        raise TypeError("dependencies must be a list")
+    places = _places(path, r"""(?:^\s*|[\[,]\s*)["']([A-Za-z][\w.-]*)""")
+    for line in lines:
+        into.add(line, places.get(requirement_name(line), str(path)))
+    for line in uv.get("constraint-dependencies", ()):
+        into.constraints.append(parse(line, str(path)))
+    indexes = {one.get("name"): one["url"] for one in uv.get("index", ())}
+    for index in uv.get("index", ()):
+        if index.get("default"):
+            into.index_url = index["url"]
+        elif not index.get("explicit"):
+            into.extra_index_urls.append(index["url"])
+    into.index_url = uv.get("index-url", into.index_url)
+    into.extra_index_urls += uv.get("extra-index-url", ())
+    into.find_links += uv.get("find-links", ())
+    if uv and uv.get("index-strategy") != "unsafe-best-match":
+        into.installer = "uv"
+    for name, source in _sources(uv.get("sources", {}), markers):
+        where = places.get(name, str(path))
+        if name not in into.places:
+            continue
+        if "extra" in source or "group" in source:
+            into.unread.append((name, where))
+        elif "index" in source:
+            into.sources[name] = indexes[source["index"]]
+        else:
+            into.add(f"{name} @ {source.get('url') or 'file:' + source.get('path', '.').replace(' ', '%20')}", where)
+    for name in map(requirement_name, uv.get("override-dependencies", ())):
+        into.unread.append((name, places.get(name, str(path))))
+    for name in data.get("tool", {}).get("poetry", {}).get("dependencies", ()):
+        into.unread.append((name, str(path)))
+    if (lock := path.with_name("uv.lock")).is_file():
+        _hold_to(lock, into)
+
+
+def _sources(table: dict[str, Any], markers: Mapping[str, str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, sources in table.items():
+        for source in sources if isinstance(sources, list) else [sources]:
+            if "marker" not in source or applies(parse(f"{name} ; {source['marker']}"), markers):
+                yield canonicalize_name(name), source
+
+
+def _hold_to(lock: Path, into: Requirements) -> None:
+    """uv keeps the locked versions, as long as the project still allows them."""
+    allowed = {one.name: one.specifier for one in into.required}
+    for package in read_toml(lock, "lock file").get("package", ()):
+        name, version = package["name"], package.get("version")
+        if version and (name not in allowed or allowed[name].contains(version, prereleases=True)):
+            forks = " or ".join(f"({marker})" for marker in package.get("resolution-markers", ()))
+            into.constraints.append(parse(f"{name}=={version}" + f" ; {forks}" * bool(forks), str(lock)))

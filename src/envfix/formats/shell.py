@@ -1,0 +1,73 @@
+"""Enough of the shell's grammar to find the commands in a RUN line. Nothing is run."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+])([^{}]*(?:\{[^{}]*\}[^{}]*)*))?\})")
+_SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$\{[^{}]*\}"
+_WORD = rf"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|{_SUBSTITUTION}|[^\s;&|()<>\\])+"""
+_TOKEN = re.compile(rf"#[^\n]*|\\\n|(?P<redirect>\d?[<>]+&?)|(?P<operator>&&|\|\||[;&|()\n])|(?P<word>{_WORD})", re.S)
+_QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^'"\\]+)""", re.S)
+_OPENERS, _CLOSERS = ("if", "case", "for", "while", "until"), ("fi", "esac", "done")
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...]
+    line: int
+    """Counted from 0 within the script."""
+    variables: Mapping[str, str]
+    conditional: bool
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    """An unknown variable stays as it is written, since a base image or a build argument may set it."""
+
+    def value(match: re.Match[str]) -> str:
+        found, operator = variables.get(match[1] or match[2]), match[3]
+        if not operator:
+            return match[0] if found is None else found
+        is_set = bool(found) if operator[0] == ":" else found is not None
+        if operator[-1] == "-":
+            return found or "" if is_set else expand(match[4], variables)
+        return expand(match[4], variables) if is_set else ""
+
+    return _VARIABLE.sub(value, text)
+
+
+def unquoted(word: str, variables: Mapping[str, str]) -> str:
+    def piece(match: re.Match[str]) -> str:
+        if match[2] is not None:
+            parts = re.split(r'\\([\\"$`\n])', match[2])
+            return "".join(part.strip("\n") if at % 2 else expand(part, variables) for at, part in enumerate(parts))
+        return match[1] or (match[3] or "").strip("\n") or expand(match[4] or "", variables)
+
+    return _QUOTED.sub(piece, word)
+
+
+def commands(script: str, variables: Mapping[str, str]) -> Iterator[Command]:
+    exported, own = dict(variables), dict[str, str]()
+    words: list[str] = []
+    depth, line, guarded, redirected = 0, 0, False, False
+    for token in _TOKEN.finditer(f"{script}\n\n"):
+        if token["redirect"]:
+            redirected = True
+        elif (word := token["word"]) and redirected:
+            redirected = False
+        elif word and not words and word in (*_OPENERS, *_CLOSERS, "then", "else", "elif", "do", "{", "}", "!"):
+            depth += (word in _OPENERS) - (word in _CLOSERS)
+        elif word and words in ([], ["export"]) and (assignment := re.fullmatch(r"(\w+)=(.*)", word, re.S)):
+            own[assignment[1]] = f"${assignment[1]}" if depth > 0 or guarded else unquoted(assignment[2], exported)
+        elif word:
+            line = line if words else script.count("\n", 0, token.start())
+            text = unquoted(word, exported)
+            words += text.split() if _VARIABLE.fullmatch(word) else [text]
+        elif token["operator"]:
+            if words in ([], ["export"]):
+                exported |= own
+            else:
+                yield Command(tuple(words), line, exported | own, depth > 0 or guarded)
+            tested = words[:1] in (["["], ["[["], ["test"]) and token[0] == "&&"
+            guarded = tested or token[0] == "||" or (guarded and (token[0] == "&&" or not words))
+            words, own = [], {}

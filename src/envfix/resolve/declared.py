@@ -1,0 +1,250 @@
+"""Which torch, and which packages beside it, a series of pip or uv commands would install. Pure."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envfix.formats.requirements import Requirements, wheel_named
+from envfix.matrix.images import PinsTorch
+from envfix.matrix.store import Matrix
+from envfix.matrix.torch import Build, builds, companion_fits, companion_names, companion_pypi_variant
+from envfix.model.interpreter import Interpreter
+from envfix.model.packages import Package, applies, requirement_name
+from envfix.model.snapshot import Snapshot
+from envfix.model.versions import cuda_of, parse_version, series
+
+_VARIANT = r"cu\d{2,3}|cpu|rocm[\d.]*|xpu"
+_PYTHONS = [Interpreter(Version(f"3.{minor}")) for minor in range(9, 16)]
+_LEAVE_TORCH_ALONE = ("torch", "numpy", "pip", "setuptools", "wheel")
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The torch that would be installed. With no `version`, `doubt` says why that cannot be told."""
+
+    place: str
+    version: Version | None = None
+    variant: str | None = None
+    doubt: str = ""
+    """What might make it another, as a clause that follows "unless"."""
+    floating: bool = False
+    """Its release is merely the newest that the requirements allow."""
+    rivals: tuple[Build, ...] = ()
+    """Where there is doubt about the release alone, all that it could be."""
+    lacks: str = ""
+    """`python` or `index`, where the installer would find no wheel."""
+
+
+@dataclass
+class Declared:
+    torch: Pick | None = None
+    packages: dict[str, Package] = field(default_factory=dict)
+    """Those whose version is known."""
+    places: dict[str, str] = field(default_factory=dict)
+
+
+def _offer(url: str, *, sole: bool) -> str:
+    """What an index holds of torch: one variant, `pypi`, `any` variant, `nightly`, `unset` or `other`."""
+    path = re.split(r"[?#]", url)[0].lower()
+    if "$" in path.rpartition("@")[2] and (sole or "torch" in path):
+        return "unset"
+    if match := re.search(rf"/({_VARIANT})(/torch[^/]*)*/?$", path):
+        root = path[: match.start()]
+        if "torch" in root or (sole and "/whl" in root):
+            return "nightly" if re.search(r"/(nightly|test)$", root) else match[1]
+        return "other"
+    if re.search(r"torch.*/whl(/torch[^/]*)?/?$|/torch_\w+\.html$", path):
+        return "any"
+    return "pypi" if re.search(r"://(pypi|files)\.|/pypi/(web/)?simple|/packages/\w\w/", path) else "other"
+
+
+def _offers(install: Requirements, name: str) -> list[str]:
+    """In the order in which uv asks them."""
+    if name in install.sources:
+        return [_offer(install.sources[name], sole=True)]
+    if install.torch_backend:
+        return [install.torch_backend if re.fullmatch(_VARIANT, install.torch_backend) else "auto"]
+    links = [_offer(url, sole=False) for url in install.find_links]
+    if "--no-index" in install.flags:
+        return links or ["other"]
+    main = _offer(install.index_url, sole=True) if install.index_url else "pypi"
+    extra = [_offer(url, sole=False) for url in install.extra_index_urls]
+    # As the main index, an unknown one is taken for a mirror of PyPI, with a doubt.
+    return [*extra, *links, main, *["pypi"] * (main == "other")]
+
+
+def _exact(wishes: Iterable[Requirement]) -> Version | None:
+    pins = []
+    for wish in wishes:
+        if wish.url:
+            wheel = wheel_named(wish.url)
+            return parse_version(wheel[1]) if wheel else None
+        pins += [parse_version(one.version) for one in wish.specifier if one.operator in ("==", "===")]
+    return max(filter(None, pins), default=None)
+
+
+def _label(version: Version) -> str | None:
+    match = re.fullmatch(rf"({_VARIANT})(\.cxx11\.abi)?", version.local or "")
+    return match[1] if match else None
+
+
+class _Reader:
+    def __init__(self, env: Snapshot, matrix: Matrix, declared: Declared) -> None:
+        self.env, self.matrix, self.declared = env, matrix, declared
+        self.platform = env.host.platform or "linux-x86_64"
+        self.companions = companion_names(matrix)
+        self.pinning = {name for row in matrix.rows(PinsTorch) for name in row.names}
+        pythons = [env.python] if env.python else _PYTHONS
+        self.markers = [replace(env, python=python).markers for python in pythons]
+
+    def take(self, install: Requirements) -> None:
+        declared, wishes, unsure = self.declared, dict[str, list[Requirement]](), set[str]()
+        named = {one.name for one in install.required if any(applies(one, markers) for markers in self.markers)}
+        if "uninstall" in install.flags:
+            declared.torch = None if "torch" in named else declared.torch
+            declared.packages = {name: one for name, one in declared.packages.items() if name not in named}
+            declared.places = {name: place for name, place in declared.places.items() if name not in named}
+            return
+        brings = "--no-deps" not in install.flags and bool(named & {*self.companions, *self.pinning})
+        for wish in (*install.required, *install.constraints):
+            verdicts = {applies(wish, markers) for markers in self.markers}
+            if wish.name in named or (brings and wish.name == "torch"):
+                unsure |= {wish.name} if len(verdicts) > 1 else set()
+                wishes.setdefault(wish.name, []).extend([wish] * all(verdicts))
+        hidden = {requirement_name(text): place for text, place in install.unread}
+        for name in {*hidden, *unsure}:
+            declared.packages.pop(name, None)
+        if "torch" in unsure:
+            declared.torch = Pick(install.places.get("torch", ""), doubt="torch's version depends on --python-version")
+        elif risky := sorted(hidden.keys() & {"torch", *self.companions, *self.pinning}):
+            declared.torch = Pick(hidden[risky[0]], doubt=f"envfix cannot tell which {risky[0]} this installs")
+        elif "torch" in named or brings:
+            declared.torch = self._torch(install, wishes)
+        elif unread := [place for text, place in install.unread if text.startswith("--")]:
+            doubt = f"the file at {unread[0]}, which envfix cannot read, asks for another torch"
+            declared.torch = declared.torch and replace(declared.torch, doubt=declared.torch.doubt or doubt)
+        if "--no-deps" not in install.flags and any(text.startswith("--") for text, _ in install.unread):
+            declared.packages.clear()
+        for name in sorted(named - {"torch"} - unsure - hidden.keys()):
+            self._package(name, install, wishes[name])
+
+    def _package(self, name: str, install: Requirements, wishes: list[Requirement]) -> None:
+        declared, version = self.declared, _exact(wishes)
+        old = declared.packages.get(name)
+        if old and "--upgrade" not in install.flags and all(not one.url and old.satisfies(one) for one in wishes):
+            return
+        declared.places[name] = install.places[name]
+        declared.packages.pop(name, None)
+        if version is None:
+            return
+        variant, offers = _label(version), {*_offers(install, name)}
+        direct = any(one.url for one in wishes)
+        # Where torch's own index is missing from the file, it is given elsewhere, and serves the companions too.
+        plain = offers == {"pypi"} and not direct and not (declared.torch and declared.torch.lacks)
+        if name in self.companions and variant is None and plain:
+            variant = companion_pypi_variant(self.matrix, name, version, self.platform)
+        own = (version.local and not variant) or (direct and not variant and name in self.companions)
+        declared.packages[name] = Package(name, str(version), variant=variant, origin="local" if own else "index")
+
+    def _torch(self, install: Requirements, wishes: dict[str, list[Requirement]]) -> Pick:
+        own, old = wishes.get("torch", []), self.declared.torch
+        deciders = [name for name in ("torch", *sorted(self.pinning), *self.companions) if name in wishes]
+        place = next((install.places[name] for name in deciders if name in install.places), "")
+        exact, url = _exact(own), next((one.url for one in own if one.url), None)
+        specifier = SpecifierSet(",".join(str(one.specifier) for one in own))
+        followed = "--no-deps" not in install.flags
+        pinning = sorted(self.pinning & wishes.keys()) if followed else []
+        paired = {name: _exact(wishes[name]) for name in self.companions if name in wishes and followed and not exact}
+
+        def pairs(version: Version) -> bool:
+            return all(not pin or companion_fits(self.matrix, name, pin, version) for name, pin in paired.items())
+
+        if pinning and not exact:
+            return Pick(place, doubt=f"{pinning[0]} decides torch's version; check a lock, or pin torch")
+        if url and not exact:
+            return Pick(place, doubt="torch is built from source")
+        if old and not url and ("--upgrade" not in install.flags or not own):
+            if old.version is None and not exact:
+                return old
+            if old.version is None and exact and not exact.local:
+                return Pick(place, doubt=f"torch {exact} may already be there, in an unknown variant")
+            label = Version(f"{old.version}+{old.variant}") if old.version and old.variant else old.version
+            if label and specifier.contains(label, prereleases=True) and pairs(label):
+                fresh = [name for name, pin in paired.items() if not pin and name not in self.declared.places]
+                if fresh and not old.floating:
+                    return Pick(place, doubt=f"the newest {fresh[0]} may replace the torch of {old.place}; pin it")
+                return old
+        offers = [_offer(url, sole=True)] if url else _offers(install, "torch")
+        if exact and exact.local:
+            return self._labelled(exact, place, offers, direct=bool(url))
+        if "unset" in offers or any(text.startswith(("$", "`")) for text, _ in install.unread):
+            return Pick(place, doubt="a variable whose value is not known may choose torch's index")
+        if odd := {"auto", "any", "nightly"} & {*offers}:
+            reason = "--torch-backend=auto goes by the machine that installs" if "auto" in odd else "its index has many"
+            return Pick(place, doubt=f"torch's variant is not pinned, and {reason}")
+        specifier = SpecifierSet(f"=={exact}") if url else specifier
+        allowed = [one for one in builds(self.matrix, self.platform) if one.version in specifier and pairs(one.version)]
+        return self._from_indexes(install, allowed, offers, wishes, place)
+
+    def _labelled(self, version: Version, place: str, offers: list[str], *, direct: bool) -> Pick:
+        public, variant = Version(version.public), _label(version)
+        if variant is None:
+            return Pick(place, doubt=f"torch {version} is no official build")
+        known = [one for one in builds(self.matrix, self.platform) if (one.version, one.variant) == (public, variant)]
+        if known and self.env.python and self.env.python.abi not in known[0].pythons:
+            return Pick(place, public, variant, lacks="python")
+        held = direct or {variant, "any", "auto", "nightly", "other", "unset"} & {*offers}
+        return Pick(place, public, variant, lacks="" if held else "index")
+
+    def _from_indexes(
+        self,
+        install: Requirements,
+        allowed: list[Build],
+        offers: list[str],
+        wishes: dict[str, list[Requirement]],
+        place: str,
+    ) -> Pick:
+        def held(offers: list[str]) -> list[Build]:
+            """In the installers' order: a local label beats none, and labels compare as text."""
+            found = [one for one in allowed if one.variant in offers or (one.on_pypi and "pypi" in offers)]
+            return sorted(found, key=lambda one: (one.version, one.variant in offers, one.variant))
+
+        def installable(found: list[Build]) -> list[Build]:
+            return [one for one in found if not self.env.python or self.env.python.abi in one.pythons]
+
+        known = [offer for offer in offers if offer != "other"] or ["pypi"]
+        pooled, first = held(known), held(known[:1])
+        offered = first if install.installer == "uv" else pooled
+        found, exact = installable(offered), _exact(wishes.get("torch", []))
+        if not offered:
+            return Pick(place, doubt="the matrix has no such torch on that index; `envfix matrix --refresh` may help")
+        if not found:
+            return Pick(place, offered[-1].version, offered[-1].variant, lacks="python")
+        best, doubt = found[-1], ""
+        runtimes = [
+            _exact(wish) for name, wish in wishes.items() if re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", name)
+        ]
+        locked, cuda = {series(one) for one in runtimes if one}, cuda_of(best.variant)
+        others = wishes.keys() - {*_LEAVE_TORCH_ALONE, *self.companions} if "--no-deps" not in install.flags else ()
+        if exact and locked and cuda not in locked:
+            return Pick(place, doubt=f"the NVIDIA wheels here are not those of torch {best}, which its index holds")
+        if "other" in offers and not (exact and locked):
+            doubt, found = "an index that envfix does not know holds another build", []
+        elif install.installer is None and installable(first)[-1:] not in ([best], []):
+            doubt = f"uv installs it, which takes {installable(first)[-1]} from the first index"
+        elif not exact and (others or install.unread):
+            doubt = "another requirement holds torch back"
+        floating = len({one.version for one in offered}) > 1
+        return Pick(place, best.version, best.variant, doubt, floating, tuple(found) if doubt else ())
+
+
+def declare(installs: Iterable[Requirements], env: Snapshot, matrix: Matrix, start: Pick | None = None) -> Declared:
+    """`start` is the torch that the base image brings."""
+    reader = _Reader(env, matrix, Declared(start))
+    for install in installs:
+        reader.take(install)
+    return reader.declared
