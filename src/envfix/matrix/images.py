@@ -7,6 +7,7 @@ from typing import Literal
 from packaging.version import Version
 
 from envfix.matrix.cuda import toolkit
+from envfix.matrix.gpus import candidates
 from envfix.matrix.store import Matrix, Row
 from envfix.model.machine import Gpu
 from envfix.model.snapshot import Snapshot
@@ -19,6 +20,7 @@ class PythonImage(Row):
     python: Version
     tag: str
     glibc: Version
+    gcc: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,6 @@ class CudaImage(Row):
     FILE, TABLE, KEY = "images", "cuda", ("tag",)
     tag: str
     cuda: Version
-    glibc: Version
     older_branches: tuple[int, ...]
     """The driver branches that NVIDIA_REQUIRE_CUDA admits although their own CUDA is older."""
     geforce: bool
@@ -39,15 +40,29 @@ class PinsTorch(Row):
     names: tuple[str, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class CompilesAtRunTime(Row):
+    FILE, TABLE, KEY = "images", "compiles_at_run_time", ("names",)
+    names: tuple[str, ...]
+
+
 Start = Literal["native", "forward", "admitted", "refused"]
 
 
-def _is_geforce(gpu: Gpu) -> bool:
-    return re.search(r"geforce|titan|gtx", gpu.name, re.I) is not None
-
-
-def _is_data_centre(gpu: Gpu) -> bool:
-    return not _is_geforce(gpu) and re.search(r"rtx|quadro|gb10|jetson|orin|thor|^sm_", gpu.name, re.I) is None
+def _brand(matrix: Matrix, gpu: Gpu) -> Literal["geforce", "workstation", "data-centre"] | None:
+    """None for a bare architecture, or a name that cards of several brands share."""
+    names = [one.name for one in candidates(matrix, gpu.name)]
+    if not names:
+        return None
+    if all(re.search("geforce|titan", name, re.I) for name in names):
+        return "geforce"
+    if any(re.search("geforce|titan", name, re.I) for name in names):
+        return None
+    return (
+        "workstation"
+        if re.search(r"rtx|quadro|gb10|jetson|orin|thor|^T\d{3}", " ".join(names), re.I)
+        else "data-centre"
+    )
 
 
 def starts(matrix: Matrix, cuda: Version, env: Snapshot) -> Start | None:
@@ -65,9 +80,9 @@ def starts(matrix: Matrix, cuda: Version, env: Snapshot) -> Start | None:
         return None
     if version.branch not in image.older_branches:
         return "refused"
-    if env.gpus and all(map(_is_data_centre, env.gpus)):
+    brands = {_brand(matrix, gpu) for gpu in env.gpus or ()} or {None}
+    if brands == {"data-centre"}:
         return "forward"
-    if not image.geforce and any(map(_is_geforce, env.gpus or ())):
+    if "geforce" in brands and not image.geforce:
         return "refused"
-    named = env.gpus and not any(gpu.name.startswith("sm_") for gpu in env.gpus)
-    return "admitted" if image.geforce or named else None
+    return "admitted" if image.geforce or None not in brands else None

@@ -242,9 +242,9 @@ class _Reader:
         return Pick(place, best.version, best.variant, doubt, floating, tuple(found) if doubt else ())
 
 
-def declare(installs: Iterable[Requirements], env: Snapshot, matrix: Matrix, start: Pick | None = None) -> Declared:
-    """`start` is the torch that the base image brings."""
-    reader = _Reader(env, matrix, Declared(start))
+def declare(installs: Iterable[Requirements], env: Snapshot, matrix: Matrix, start: Declared | None = None) -> Declared:
+    """`start` is what the base image brings."""
+    reader = _Reader(env, matrix, start or Declared())
     for install in installs:
         reader.take(install)
     return reader.declared

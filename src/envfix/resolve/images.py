@@ -12,7 +12,9 @@ from envfix.matrix.cuda import toolkit
 from envfix.matrix.deepspeed import accepts_nvcc
 from envfix.matrix.images import CudaImage, starts
 from envfix.matrix.store import Matrix
+from envfix.matrix.torch import release
 from envfix.model.findings import Evidence, Finding, Fix, Unknown
+from envfix.model.packages import Package
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.versions import variant_of
 from envfix.problems.deepspeed import DEEPSPEED_NVCC_MISMATCH
@@ -46,10 +48,14 @@ def describe(image: str) -> Base:
     return Base(True, nvcc=False) if re.search(_BARE, name) else Base()
 
 
-def torch_in(base: Base, stage: Stage, place: str) -> Pick | None:
-    if base.torch:
-        return Pick(place, *base.torch)
-    return None if base.known else Pick(place, doubt=f"envfix does not know whether {stage.base} holds a torch")
+def held_by(stage: Stage, place: str, matrix: Matrix) -> Declared:
+    base = describe(stage.base)
+    if base.torch is None:
+        doubt = f"envfix does not know whether {stage.base} holds a torch"
+        return Declared(None if base.known else Pick(place, doubt=doubt))
+    row, variant = release(matrix, base.torch[0]), base.torch[1]
+    packages = {name: Package(name, str(pin), variant=variant) for name, pin in row.companions.items()} if row else {}
+    return Declared(Pick(place, *base.torch), packages, dict.fromkeys(packages, place))
 
 
 def inside(env: Snapshot, base: Base, matrix: Matrix) -> Snapshot:
@@ -115,12 +121,12 @@ def judge_tools(stage: Stage, place: str, env: Snapshot, declared: Declared, mat
         return
     other = next(iter(usable_images((env,), matrix, cuda)), None)
     fix = Fix("manual", f"at {place}, build FROM {other.tag if other else f'a devel image of CUDA {cuda}'}")
-    release = env.installed["deepspeed"].release if "deepspeed" in env.installed else None
+    version = env.installed["deepspeed"].release if "deepspeed" in env.installed else None
     if base.nvcc is False:
         title = f"{stage.base} has no nvcc, with which DeepSpeed compiles its ops at first use"
         yield NVCC_MISSING.found(title, at, fix=fix, severity="warning")
     elif base.cuda and "DS_SKIP_CUDA_CHECK" not in stage.variables:
-        accepted = accepts_nvcc(matrix, release, base.cuda, cuda) if release else base.cuda.major == cuda.major
+        accepted = accepts_nvcc(matrix, version, base.cuda, cuda) if version else base.cuda.major == cuda.major
         if not accepted:
             title = f"DeepSpeed refuses the nvcc of CUDA {base.cuda} beside torch {env.torch}"
             yield DEEPSPEED_NVCC_MISMATCH.found(title, at, fix=fix)

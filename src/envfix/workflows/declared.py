@@ -19,7 +19,7 @@ from envfix.model.request import PathLike, Target
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.resolve.declared import declare
 from envfix.resolve.edits import Reviewer, as_installed
-from envfix.resolve.images import describe, inside, judge_start, judge_tools, torch_in
+from envfix.resolve.images import describe, held_by, inside, judge_start, judge_tools
 from envfix.workflows.glance import glance
 from envfix.workflows.target import gather
 
@@ -81,7 +81,7 @@ def review_dockerfile(
         )
         for env in _machines(target, matrix)
     )
-    declared = declare(installs(stage, path, machines[0].markers), machines[0], matrix, torch_in(base, stage, place))
+    declared = declare(installs(stage, path, machines[0].markers), machines[0], matrix, held_by(stage, place, matrix))
     fleet = tuple(as_installed(inside(env, base, matrix), declared, matrix) for env in machines)
     places = declared.places | {name: f"{path}, line {line}" for name, line in stage.variable_lines.items()}
     verdicts = [*judge_start(stage, place, machines, matrix), *judge_tools(stage, place, fleet[0], declared, matrix)]

@@ -1,0 +1,60 @@
+"""Images made here from this machine's files, in a store of the test's own. Nothing is ever pulled."""
+
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+PYTHON = "{}.{}".format(*sys.version_info)
+_UNUSED = shutil.ignore_patterns("test", "site-packages", "__pycache__", "idlelib", "config-*", "_tkinter*")
+
+
+class Buildah:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def __call__(self, *arguments):
+        store = ["--root", self.folder / "root", "--runroot", self.folder / "run", "--storage-driver", "vfs"]
+        done = subprocess.run(["buildah", *map(str, (*store, *arguments))], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def make(self, name, fill):
+        container = self("from", "scratch")
+        fill(Path(self("mount", container)))
+        self("config", "--env", "PATH=/usr/local/bin:/usr/bin:/bin", container)
+        self("commit", "--quiet", "--rm", container, name)
+
+    def build(self, context, *options):
+        return self("build", "--isolation", "chroot", "--pull-never", "-t", "built", *options, context)
+
+    def run(self, *command):
+        return self("run", "--isolation", "chroot", self("from", "--pull-never", "built"), "--", *command)
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def python_base(root):
+    """A shell, this Python, and an apt-get that only records what it was asked."""
+    prefix, stdlib = Path(sys.base_prefix), Path(sysconfig.get_path("stdlib"))
+    python = prefix / "bin" / f"python{PYTHON}"
+    for folder in ("tmp", "root", "bin", "usr/local/bin"):
+        (root / folder).mkdir(parents=True)
+    shutil.copytree(stdlib, root / stdlib.relative_to("/"), ignore=_UNUSED)
+    programs = [shutil.which(name) for name in ("sh", "rm", "cat", "awk", "nproc", "uname")]
+    for program in programs:
+        shutil.copy(program, root / "bin")
+    linked = subprocess.run(["ldd", python, *programs, *stdlib.glob("lib-dynload/*")], capture_output=True, text=True)
+    for file in {python, *map(Path, re.findall(r"(/\S+) \(0x", linked.stdout))}:
+        copy = root / Path(re.sub(r"[^/]+/\.\./", "", str(file))).relative_to("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    if not (link := root / "usr/local/bin" / python.name).exists():
+        link.symlink_to(python)
+    script(root / "bin/apt-get", 'echo "$@" >>/apt.log')
