@@ -156,9 +156,11 @@ def missing_compiler(env: Snapshot, compiler: Compiler) -> Finding:
     else:
         fix = replace(fix, summary=f"{fix.summary}, and unset {name}")
     evidence = [Evidence(f"{name}={(env.variables or {}).get(name, compiler.command)}")]
+    title = f"{name} names a compiler that does not exist" if compiler.command else f"{name} is set, but empty"
     if len(compiler.command.split()) > 1 and name == "CC":
+        title = "CC is more than the name of a compiler"
         evidence.append(Evidence("one program without arguments", "Triton and nvcc run it as it stands", "needed"))
-    return COMPILER_MISSING.found(f"{name} names a compiler that does not exist", *evidence, fix=fix, subject=name)
+    return COMPILER_MISSING.found(title, *evidence, fix=fix, subject=name)
 
 
 def missing_python_h(env: Snapshot, tools: Toolchain) -> Iterator[Finding]:

@@ -14,6 +14,9 @@ from envfix.problems.files import PACKAGE_SHADOWED
 @check(PACKAGE_SHADOWED)
 def nothing_harmful_comes_first(env: Snapshot, matrix: Matrix) -> Findings:
     for shadow in env.files.shadows if env.files else ():
+        if shadow.unusable:
+            yield _unusable(env, shadow)
+            continue
         without = unshadowed(env, shadow)
         names = [name for name in shadow.packages if name in env.installed and name in without.installed]
         harm = _cured(env, without, matrix)
@@ -23,7 +26,7 @@ def nothing_harmful_comes_first(env: Snapshot, matrix: Matrix) -> Findings:
             continue
         name = "torch" if "torch" in culprits else culprits[0]
         winner, hidden = env.installed[name], without.installed[name]
-        title = f"{winner} {'on PYTHONPATH' if shadow.entries else 'in the user site'} hides {hidden}"
+        title = f"{winner} {_place(shadow)} hides {hidden}"
         yield PACKAGE_SHADOWED.found(
             title,
             Evidence(str(winner), winner.location),
@@ -33,6 +36,21 @@ def nothing_harmful_comes_first(env: Snapshot, matrix: Matrix) -> Findings:
             subject=shadow.location,
             severity=harm.severity if harm else "note",
         )
+
+
+def _place(shadow: Shadow) -> str:
+    return "on PYTHONPATH" if shadow.entries else "in the user site"
+
+
+def _unusable(env: Snapshot, shadow: Shadow) -> Finding:
+    name, flaw = next(iter(shadow.unusable.items()))
+    title = f"the {name} {_place(shadow)} is {flaw}, and hides one that works"
+    return PACKAGE_SHADOWED.found(
+        title,
+        *(Evidence(f"{one}, {what}", shadow.location) for one, what in shadow.unusable.items()),
+        fix=_fix(env, shadow, title, harmful=True),
+        subject=shadow.location,
+    )
 
 
 def unshadowed(env: Snapshot, shadow: Shadow) -> Snapshot:

@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envfix.collect.binaries import TAGGED
 from envfix.collect.reading import Reading
 from envfix.collect.torch import read_torch
 from envfix.model.files import Shadow
 
 _NAMES_KEPT = 8
+# Many other packages fall back on pure Python.
+_USELESS_WITHOUT_BINARIES = ("torch", "torchvision", "numpy")
 
 
 def read_shadows(reading: Reading) -> Iterator[Shadow]:
@@ -18,6 +21,9 @@ def read_shadows(reading: Reading) -> Iterator[Shadow]:
         first = env.installed[package.name]
         if first.location != package.location and str(first) != str(package):
             hidden.setdefault(first.location, {})[package.name] = None
+    unusable = _unusable_copies(reading)
+    for location, copies in unusable.items():
+        hidden.setdefault(location, {}).update(dict.fromkeys(copies))
     listed = reading.environ.get("PYTHONPATH", "").split(os.pathsep) if reading.environ.get("PYTHONPATH") else []
     for location, names in hidden.items():
         real = os.path.realpath(location)
@@ -26,7 +32,37 @@ def read_shadows(reading: Reading) -> Iterator[Shadow]:
             continue
         rest = tuple(entry for entry in python.sys_path if os.path.realpath(entry) != real)
         torch = read_torch(replace(python, sys_path=rest))
-        yield Shadow(location, tuple(names), entries, _unique(location, rest), torch)
+        yield Shadow(location, tuple(names), entries, _unique(location, rest), torch, unusable.get(location, {}))
+
+
+def _unusable_copies(reading: Reading) -> dict[str, dict[str, str]]:
+    """By folder, those that hide a usable one. Their metadata, if they have any, may name the very same version."""
+    python = reading.python
+    found: dict[str, dict[str, str]] = {}
+    for name in _USELESS_WITHOUT_BINARIES:
+        holders = [entry for entry in python.sys_path if os.path.isfile(f"{entry}/{name}/__init__.py")]
+        package = reading.env.installed.get(name)
+        # The import hook of an editable install may fetch the binaries from a build folder.
+        if len(holders) < 2 or python.owns(holders[0]) or (package and package.origin == "editable" and python.owns(package.location)):
+            continue
+        flaw = _flaw(f"{holders[0]}/{name}", python.abi)
+        if flaw and any(_flaw(f"{other}/{name}", python.abi) is None for other in holders[1:]):
+            found.setdefault(holders[0], {})[name] = flaw
+    return found
+
+
+def _flaw(package: str, abi: str) -> str | None:
+    flaw: str | None = "a source tree that is not built"
+    other = None
+    for _, _, files in os.walk(package):
+        for name in files:
+            if tag := TAGGED.search(name):
+                if tag[2] is None or f"cp{tag[2]}" == abi:
+                    return None
+                other = f"built for Python {tag[2][0]}.{tag[2][1:]}"
+            elif name.endswith(".so"):
+                flaw = None
+    return other or flaw
 
 
 def _unique(location: str, others: Sequence[str]) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """What is on disk, against what the installers recorded."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from packaging.version import Version
@@ -62,7 +63,7 @@ class CondaClaim:
 
 @dataclass(frozen=True)
 class Shadow:
-    """A folder from PYTHONPATH, or the user site, that hides another version of some packages."""
+    """A folder from PYTHONPATH, or the user site, that hides another version or build of some packages."""
 
     location: str
     packages: tuple[str, ...] = ()
@@ -72,6 +73,8 @@ class Shadow:
     """Some modules that would no longer import without it."""
     torch: Torch | None = None
     """The torch that would import without it."""
+    unusable: Mapping[str, str] = field(default_factory=dict)
+    """The packages whose copy here cannot work under this Python, each with what that copy is."""
 
 
 @dataclass(frozen=True)
