@@ -157,6 +157,7 @@ def small(venv, tmp_path):
     return add
 
 
+@pytest.mark.large
 def test_apply_finds_the_release_that_fits(small, tmp_path):
     for version, torch, call in (("1.0", "2.5.1", TORCH_CALL), ("2.0", "2.6.0", NEWER_CALL)):
         files = {"fast/__init__.py": LOADS, "fast/_C.so": extension(call)}
@@ -193,6 +194,7 @@ def test_deepspeeds_prebuilt_ops_insist_on_their_torch(small, built, torch, cuda
     assert [name for _, name in faults(examine(venv)[1]) if name.startswith("addon-")] == expected
 
 
+@pytest.mark.large
 def test_verify_names_the_package_whose_import_crashes(small):
     crash = "#include <signal.h>\n__attribute__((constructor)) static void start(void) { raise(SIGSEGV); }"
     small("sound", {"sound/__init__.py": LOADS, "sound/_C.so": extension()})

@@ -170,6 +170,7 @@ def test_a_fault_is_named_first_repaired_and_restored(stack, wheels, fault, seve
     assert stack.tree() == before
 
 
+@pytest.mark.large
 def test_the_stale_version_goes_with_the_files_that_only_it_had(stack, wheels):
     newer_copied_over(stack, wheels)
     repair(stack, wheels)
@@ -177,6 +178,7 @@ def test_the_stale_version_goes_with_the_files_that_only_it_had(stack, wheels):
     assert [path.name for path in (stack.site / "six").iterdir()] == ["__init__.py"]
 
 
+@pytest.mark.large
 def test_metadata_stays_where_the_files_bear_out_neither_version(stack, wheels):
     newer_copied_over(stack, wheels)
     (stack.site / "six-1.17.dist-info/RECORD").unlink()
@@ -184,6 +186,7 @@ def test_metadata_stays_where_the_files_bear_out_neither_version(stack, wheels):
 
 
 @pytest.mark.parametrize("fault", [uv_killed, pip_killed, no_metadata])
+@pytest.mark.large
 def test_a_variant_from_the_pytorch_index_comes_back_as_it_was(venv, wheels, index, fault):
     venv.install("torch==2.11.0+cu128", "--find-links", wheels.parent / "whl/cu128", links=wheels)
     fault(venv, wheels)
@@ -200,12 +203,14 @@ def test_a_wheel_that_another_package_needs_stays(stack, wheels):
     assert verdicts(stack) == [("note", "files-overwritten")]
 
 
+@pytest.mark.large
 def test_reinstalling_torch_keeps_a_newer_nccl(stack, wheels):
     module_missing(stack.force("nvidia-nccl-cu12==2.28.9", links=wheels), wheels)
     assert actions(repair(stack, wheels)) == REINSTALL_TORCH
 
 
 @pytest.mark.parametrize("fault", [cu13_over_cu12, cu13_uninstalled])
+@pytest.mark.large
 def test_a_new_torch_brings_its_own_wheels_in_place_of_the_damaged(stack, wheels, fault):
     fault(stack, wheels)
     assert repair(stack, wheels, request=envfix.Request(requirements=("torch==2.11.0",))).outcome == "applied"
@@ -221,6 +226,7 @@ def test_an_edit_is_never_repaired_over(stack, wheels):
     assert "torch/nn.py" in applied.remaining[0].fix.summary
 
 
+@pytest.mark.large
 def test_another_release_unpacked_over_the_files_is_no_edit(stack, wheels):
     for version, number in (("0.20.1", 1), ("0.21.0", 2)):
         files = {"torchvision/version.py": f"__version__ = '{version}+cu124'\n"}

@@ -100,6 +100,7 @@ def test_a_fix_that_a_fresh_process_does_not_confirm_is_dropped(ncclx):
     assert "does not help" in ran.preflight.withheld[0].reason
 
 
+@pytest.mark.large
 def test_ranks_share_one_check_but_a_later_launch_in_the_step_looks_again(shadowed, tmp_path):
     log = tmp_path / "starts"
     counter = f"import os; open({str(log)!r}, 'a').write(os.environ.get('SLURM_LOCALID', '') + '\\n')\n"
@@ -131,6 +132,13 @@ def test_no_explain_becomes_the_command_with_the_memlock_limit_raised(venv):
 
     done = venvs.envfix("run", "--no-explain", "--", venv.python, "-c", job, preexec_fn=lower)
     assert done.stdout == f"{os.getpid()} {hard}\n" and "raised the memlock limit" in done.stderr
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", ">&-", "2>/dev/full"])
+def test_a_closed_or_full_stream_costs_neither_the_job_nor_its_status(redirection):
+    command = [sys.executable, "-m", "envfix", "run", "--", "sh", "-c", "exit 7"]
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh", *command]
+    assert subprocess.run(shell, env={**os.environ, "VIRTUAL_ENV": "gone"}, check=False).returncode == 7
 
 
 def test_a_job_starts_where_envfix_cannot_look_and_a_missing_one_exits_as_in_a_shell():

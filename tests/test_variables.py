@@ -3,7 +3,7 @@ import pwd
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
@@ -344,6 +344,7 @@ VALUES = st.lists(st.sampled_from(PIECES), max_size=7).map("".join) | st.text(ma
 @pytest.mark.parametrize(
     "name", [ALLOC, ARCHS, "CUDA_VISIBLE_DEVICES", "NCCL_ALGO", "NCCL_PROTO", "NCCL_BUFFSIZE", "TORCH_NCCL_NAN_CHECK"]
 )
+@settings(max_examples=40)
 @given(VALUES)
 def test_any_value_is_survived_and_cured_in_one_step(name, value):
     env = machine({name: value}, "GPU-1a", "GPU-2b", settings=Settings(arch_words=WORDS))

@@ -1,6 +1,7 @@
 """`envfix run`."""
 
 import signal
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument, Option
@@ -57,8 +58,9 @@ def command(
     except CommandError as error:
         show_error(error)
         return error.shell_status
-    for finding in ran.findings:
-        show_finding(err(), finding)
+    with suppress(OSError):  # the status stays the command's
+        for finding in ran.findings:
+            show_finding(err(), finding)
     if ran.signal == signal.SIGINT:  # a shell leaves its loop only if its child died of the signal
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

@@ -43,7 +43,11 @@ def _unusable_copies(reading: Reading) -> dict[str, dict[str, str]]:
         holders = [entry for entry in python.sys_path if os.path.isfile(f"{entry}/{name}/__init__.py")]
         package = reading.env.installed.get(name)
         # The import hook of an editable install may fetch the binaries from a build folder.
-        if len(holders) < 2 or python.owns(holders[0]) or (package and package.origin == "editable" and python.owns(package.location)):
+        if (
+            len(holders) < 2
+            or python.owns(holders[0])
+            or (package and package.origin == "editable" and python.owns(package.location))
+        ):
             continue
         flaw = _flaw(f"{holders[0]}/{name}", python.abi)
         if flaw and any(_flaw(f"{other}/{name}", python.abi) is None for other in holders[1:]):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from envfix.collect.interpreter import find_python, is_own_tool
@@ -68,12 +69,13 @@ def run(
     key = (chosen, stated, dict(parallel or {}), sorted(silenced), yes, circumstances(environ))
     found, _ = node.once(key, Preflight, check)
     found = replace(found, notes=(*notes, *found.notes))
-    if announce and node.once(encode(found), bool, lambda: True)[1]:
-        announce(found)
+    if announce and sys.stderr and node.once(encode(found), bool, lambda: True)[1]:
+        with suppress(OSError):  # a log on a full disk loses these lines, not the job
+            announce(found)
     if found.blocking and not force:
         return Ran(found, Exit.REFUSED_TO_START, started=False)
     environ = {"PYTHONFAULTHANDLER": "1", **changed(environ, found.env)}
-    if not explain:
+    if not explain or sys.__stdout__ is None or sys.__stderr__ is None:  # a closed stream cannot be relayed
         become(words, environ)
     status, tail = supervise(words, environ)
     ran = Ran(found, status, tail=tail) if status >= 0 else Ran(found, 128 - status, signal=-status, tail=tail)
