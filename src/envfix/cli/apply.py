@@ -27,6 +27,9 @@ def command(
     no_undo: Annotated[bool, Option("--no-undo", help="Keep no backup once verified, for images.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Run no probes; the checks still guard the result.")] = False,
     system: Annotated[bool, Option("--system", help="Change a Python that the system manages (PEP 668).")] = False,
+    no_project: Annotated[
+        bool, Option("--no-project", help="Leave a uv project's pyproject.toml and uv.lock alone.")
+    ] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     ignore: Ignore = None,
     json: Json = False,
@@ -56,6 +59,7 @@ def command(
             dry_run=dry_run,
             undoable=not no_undo,
             system=system,
+            project=not no_project,
             probes=not no_verify,
             timeout=timeout,
             progress=progress,

@@ -107,6 +107,9 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     show_changes(screen, plan.packages, plan.env)
     for path in plan.discard:
         screen.line(("  discard   ", "bold"), path)
+    for edit in plan.edits:
+        screen.line(("  edit      ", "bold"), edit.path)
+        screen.hanging(" " * 12, edit.reason, "dim")
     for override in plan.overrides:
         screen.hanging(("  override  ", "bold"), f"{override.required_by}'s pin of {override.name}: {override.reason}")
     if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:

@@ -1,8 +1,9 @@
 """The comment that opens a lock. Locking again reads it back, for torch's variant and for the reasons."""
 
 import re
+import shlex
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from envfix.emit.variables import obstacle, variable_lines
@@ -13,8 +14,9 @@ from envfix.model.text import printable, without_credentials
 MARK = "# Locked by envfix. To change it, lock again; add --upgrade for newer releases."
 TORCHS_OWN = "pinned for this build of torch"
 PLAIN_REASONS = ("", "requested", "a dependency", TORCHS_OWN)
-TARGET, COMMAND, REASONS, VARIABLES = "Target", "Command", "Why these pins", "Set wherever this stack runs"
-_WIDTH = 114
+TARGET, COMMAND, REASONS, OVERRIDES = "Target", "Command", "Why these pins", "Overrides"
+VARIABLES = "Set wherever this stack runs"
+_WRAPPER = textwrap.TextWrapper(114, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def comment(text: str) -> str:
@@ -26,8 +28,7 @@ def comment(text: str) -> str:
 def section(title: str, entries: Iterable[str], *, wrap: bool = False) -> str:
     lines: list[str] = []
     for entry in entries:
-        options = {"break_long_words": False, "break_on_hyphens": False}
-        lines += textwrap.wrap(entry, _WIDTH, subsequent_indent="  ", **options) if wrap else [entry]  # type: ignore[arg-type]
+        lines += _WRAPPER.wrap(entry) if wrap else [entry]
     return comment(f"{title}:") + "".join(comment(f"  {line}") for line in lines) if lines else ""
 
 
@@ -55,9 +56,24 @@ def header(lock: Lock, install: Iterable[str]) -> str:
         preamble(lock)
         + section("Install", install)
         + section(REASONS, reasons, wrap=True)
-        + section("Overrides", overrides, wrap=True)
+        + section(OVERRIDES, overrides, wrap=True)
         + section(VARIABLES, _variables(lock))
     )
+
+
+def assignments(variables: Mapping[str, str]) -> str:
+    """To stand before a command."""
+    return "".join(f"{name}={shlex.quote(value)} " for name, value in sorted(variables.items()))
+
+
+def build_variables(packages: Iterable[PackageChange]) -> dict[str, str]:
+    return {name: value for one in packages if one.build for name, value in one.build.variables.items()}
+
+
+def with_build_tools(packages: Sequence[PackageChange]) -> list[PackageChange]:
+    """A build without isolation takes its tools from the environment itself."""
+    tools = {tool.name: tool for one in packages if one.build and one.build.needs_torch for tool in one.build.requires}
+    return list((tools | {one.name: one for one in packages}).values())
 
 
 def _variables(lock: Lock) -> Iterator[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envfix.emit.lock_header import TORCHS_OWN, comment, header
+from envfix.emit.lock_header import TORCHS_OWN, assignments, build_variables, comment, header, with_build_tools
 from envfix.index.closure import local_path
 from envfix.index.uv import toml_string
 from envfix.model.lock import Lock
@@ -26,19 +26,28 @@ def pylock_text(lock: Lock, folder: Path) -> str:
         f'requires-python = "=={lock.python.removesuffix("t")}.*"',
         f'environments = ["{platform_marker(lock.platform)}"]',
     ]
-    for change in sorted(lock.plan.packages, key=lambda one: one.name):
+    for change in sorted(with_build_tools(lock.plan.packages), key=lambda one: one.name):
         lines += _package(lock, change, folder)
     if not lock.plan.packages:
         lines.append("packages = []")
-    return f"{header(lock, ['uv pip install -r THIS_FILE'])}\n" + "\n".join(lines) + "\n"
+    late = [one.name for one in lock.plan.packages if one.build and one.build.needs_torch]
+    options = " --no-cache" * bool(late) + "".join(f" --no-build-isolation-package {name}" for name in late)
+    install = f"{assignments(build_variables(lock.plan.packages))}uv pip install{options} -r THIS_FILE"
+    return f"{header(lock, [install])}\n" + "\n".join(lines) + "\n"
 
 
 def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
     yield from ("", "[[packages]]", f"name = {toml_string(change.name)}")
+    first = change.artifacts[0]
+    inside = f", subdirectory = {toml_string(first.subdirectory)}" if first.subdirectory else ""
+    if first.commit:
+        url = toml_string(first.url.removeprefix("git+"))
+        yield f'vcs = {{ type = "git", url = {url}, commit-id = {toml_string(first.commit)}{inside} }}'
+        return
     yield f'version = "{change.version}"' + f"  {comment(TORCHS_OWN).rstrip()}" * (change.reason == TORCHS_OWN)
     artifacts = sorted(change.artifacts, key=lambda one: one.filename)
     if change.name in lock.indexes.direct:
-        yield f"archive = {{ {_file(artifacts[0], folder)} }}"
+        yield f"archive = {{ {_file(first, folder)}{inside} }}"
         return
     if index := lock.indexes.by_package.get(change.name):
         yield f"index = {toml_string(index)}"

@@ -2,16 +2,21 @@
 
 import contextlib
 import re
+import sys
 from typing import Any
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from envfix.formats.toml import read_toml
 from envfix.model.errors import InputError
 from envfix.model.lock import Pinned
 from envfix.model.request import PathLike
+
+if sys.version_info >= (3, 11):
+    from tomllib import loads
+else:
+    from tomli import loads
 
 _PIN = re.compile(r"^([\w.-]+)(?:\[[^\]\n]*\])? *(?:===? *([\w.!+]+)(?![\w.*])|@ *(\S+))(.*)", re.M)
 
@@ -31,13 +36,25 @@ def _version_in(url: str) -> Version:
     return parse_wheel_filename(name)[1] if name.endswith(".whl") else parse_sdist_filename(name)[1]
 
 
-def toml_pins(path: PathLike) -> dict[str, Pinned]:
+def toml_pins(text: str, path: PathLike) -> dict[str, Pinned]:
     """From pylock.toml or uv.lock."""
-    table = read_toml(path, "lock")
+    return dict(_toml_entries(text, path))
+
+
+def uv_lock_versions(text: str) -> dict[str, list[str]]:
+    """A package has several where the lock forks by platform."""
+    versions: dict[str, list[str]] = {}
+    for name, pin in _toml_entries(text, "uv.lock"):
+        versions.setdefault(name, []).append(str(pin.version))
+    return versions
+
+
+def _toml_entries(text: str, path: PathLike) -> list[tuple[str, Pinned]]:
     try:
+        table = loads(text)
         packages = [one for one in table.get("packages", table.get("package", ())) if "version" in one]
-        return {canonicalize_name(one["name"]): Pinned(Version(one["version"]), _hashes(one)) for one in packages}
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return [(canonicalize_name(one["name"]), Pinned(Version(one["version"]), _hashes(one))) for one in packages]
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the lock {path} is damaged: {error}", "delete it, and lock again") from error
 
 

@@ -11,7 +11,7 @@ from envfix.model.request import Progress
 
 
 def with_digests(change: PackageChange, settings: IndexSettings, progress: Progress) -> PackageChange:
-    artifacts = [one for one in change.artifacts if one.sha256]
+    artifacts = [one for one in change.artifacts if one.sha256 or one.commit]
     for one in () if artifacts else change.artifacts:
         progress(f"downloading {one.filename} for its hash")
         artifacts.append(replace(one, sha256=_digest(one, settings)))

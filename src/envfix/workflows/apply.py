@@ -25,6 +25,7 @@ from envfix.resolve.scope import resting_on_this_host
 from envfix.resolve.verdict import reason_to_roll_back, require_match
 from envfix.workflows.plan import read_request
 from envfix.workflows.target import gather
+from envfix.workflows.uv_project import edited_content, require_own_files, with_project_edits
 
 
 def apply(
@@ -38,11 +39,15 @@ def apply(
     dry_run: bool = False,
     undoable: bool = True,
     system: bool = False,
+    project: bool = True,
     probes: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> Applied:
-    """Plan (or take `plan`), change, verify, then keep or roll back. `confirm` may decline the plan."""
+    """Plan (or take `plan`), change, verify, then keep or roll back. `confirm` may decline the plan.
+
+    In a uv project's environment, the plan also edits pyproject.toml and uv.lock, unless `project` is false.
+    """
     request, target, matrix = request or Request(), target or Target(), load_matrix()
     if plan and (request.requirements or request.requirement_files):
         raise InputError("give either requirements or a saved plan, not both")
@@ -51,6 +56,10 @@ def apply(
     wanted, settings = read_request(request, indexes or Indexes(), ignore, fleet, matrix)
     plan = plan or make_plan(fleet, matrix, wanted, settings, progress)
     require_match(plan, fleet[0], wanted.free)
+    require_own_files(plan, python)
+    plan = replace(plan, edits=())
+    if project:
+        plan = with_project_edits(plan, wanted.requirements, fleet, settings, progress)
     if dry_run or plan.empty:
         errors = tuple(one for one in plan.manual if one.severity == "error")
         return Applied(plan, "dry-run" if dry_run else "unchanged", remaining=errors)
@@ -69,6 +78,10 @@ def apply(
         single_node = resting_on_this_host(plan.env, fleet, matrix)
         for path, content in variable_files(plan.env, python, single_node).items():
             incoming[path] = transaction.stage_file(path, content)
+        for edit in plan.edits:
+            incoming[os.path.realpath(edit.path)] = transaction.stage_file(
+                os.path.realpath(edit.path), edited_content(edit)
+            )
         before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
         progress("swapping files")
         transaction.swap(plan, incoming, departing)

@@ -81,7 +81,7 @@ def differences(old: Earlier, new: Earlier) -> Iterator[str]:
             yield f"{name} {after[name]} is added"
         elif name not in after:
             yield f"{name} {before[name]} is removed"
-        elif old.pins[name].version != new.pins[name].version:
+        elif old.pins[name].version != new.pins[name].version or (before[name].local and before[name] != after[name]):
             yield f"{name} {before[name]} becomes {after[name]}"
         elif (hashes := new.pins[name].hashes) and not (old.pins[name].hashes and old.pins[name].hashes <= hashes):
             yield f"{name} {after[name]} has other hashes"

@@ -1,0 +1,51 @@
+"""What `uv lock` would make of an edited pyproject.toml, found without touching the project."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from envfix.formats.textfile import read_text
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import run_uv
+from envfix.model.errors import WorkError
+
+
+def relocked(folder: Path, text: str, indexes: Iterable[tuple[str, str]], settings: IndexSettings) -> str:
+    """`indexes` are the project's, by name. pip's settings stay out, as they do when the user runs uv."""
+    folder = folder.resolve()
+    environ = {"UV_LOCKED": "0", "UV_FROZEN": "0"}
+    for name, url in indexes:
+        address, prefix = urlsplit(settings.with_credentials(url)), f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', name.upper())}"
+        if address.username:
+            environ[f"{prefix}_USERNAME"] = unquote(address.username)
+            environ[f"{prefix}_PASSWORD"] = unquote(address.password or "")
+    plain = IndexSettings(offline=settings.offline, certificate=settings.certificate)
+    with tempfile.TemporaryDirectory(prefix="envfix-") as name:
+        try:
+            copy = _mirror(folder, Path(name).resolve())
+        except OSError as error:
+            raise WorkError(f"the project cannot be mirrored: {error.strerror}") from error
+        (copy / "pyproject.toml").write_text(text, encoding="utf-8")
+        if (folder / "uv.lock").is_file():
+            (copy / "uv.lock").write_bytes((folder / "uv.lock").read_bytes())
+        run_uv(["lock", f"--project={copy}"], plain, environ)
+        answer = read_text(copy / "uv.lock", "lock")
+        if os.path.basename(name) in answer:
+            raise WorkError("the project's paths cannot be locked from a copy")
+        return answer
+
+
+def _mirror(folder: Path, root: Path) -> Path:
+    """Links stand for the project's files and its neighbours, which `../name` may refer to."""
+    for above in (folder.parent, folder):
+        if above.name != "" or above == folder:
+            root /= above.name
+        root.mkdir(exist_ok=True)
+        own = ("pyproject.toml", "uv.lock") if above == folder else (folder.name, "pyproject.toml")
+        for entry in os.listdir(above):
+            if entry not in own:
+                (root / entry).symlink_to(above / entry)
+    return root
