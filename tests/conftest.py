@@ -5,7 +5,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from envfix.matrix.store import load_matrix
+from envfix.matrix.store import Matrix
 from kit.gpu import layered_venv, torch_on_gpu
 from kit.index import Index
 from kit.venvs import Venv
@@ -37,7 +37,7 @@ def isolated(request, monkeypatch, tmp_path, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def matrix():
-    return load_matrix()
+    return Matrix()
 
 
 @pytest.fixture(scope="session")

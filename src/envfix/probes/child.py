@@ -72,6 +72,7 @@ class Child:
 
     def stop(self) -> None:
         """Kill it and what it started. A process stuck in the driver ignores that, and is abandoned."""
+        self._deadline = 0.0
         if not self._ended.is_set():
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)

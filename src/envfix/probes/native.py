@@ -10,7 +10,7 @@ from envfix.problems.runtime import PROBE_FAILED
 _MOST_AT_ONCE = 8
 
 
-@probe("native", gpu=False)
+@probe("native", gpu=False, quick=False)
 def native_packages_import(bench: Bench) -> Outcome:
     linking = bench.env.linking
     if linking is None or not linking.native:

@@ -4,11 +4,13 @@ import importlib
 import os
 import pkgutil
 import tempfile
+import threading
 import time
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
 
+from envfix.model.devices import hides_gpus
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Finding
 from envfix.model.probes import ProbeResult, Verification
@@ -46,7 +48,9 @@ def run_probes(
     environ: Mapping[str, str],
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
+    cancelled: threading.Event | None = None,
 ) -> Verification:
+    """Another thread can set `cancelled`, which ends the probes and raises `CancelledError`."""
     assert env.python is not None
     runnable = [probe for probe in probes if not _obstacle(env, probe)]
     gates = [all_probes()[name] for name in dict.fromkeys(name for probe in runnable for name in _gates(probe))]
@@ -70,7 +74,11 @@ def run_probes(
             for wave in (gates, together, *([probe] for probe in probes if probe.alone)):
                 pool = ThreadPoolExecutor(_at_once(env, bench))
                 try:
-                    list(pool.map(attempt, wave))
+                    for future in [pool.submit(attempt, probe) for probe in wave]:
+                        while cancelled and wait([future], 0.1).not_done:
+                            if cancelled.is_set():
+                                raise CancelledError
+                        future.result()
                 finally:
                     pool.shutdown(wait=False, cancel_futures=True)
         finally:
@@ -108,7 +116,7 @@ def _obstacle(env: Snapshot, probe: Probe) -> str:
         return "no GPU"
     if call.outcome == "hang":
         return "the driver does not answer"
-    if call.outcome != "ok" and (env.variables or {}).get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if call.outcome != "ok" and hides_gpus(env.variable("CUDA_VISIBLE_DEVICES")):
         return "CUDA_VISIBLE_DEVICES hides every GPU"
     if probe.torch and env.torch and env.torch.backend not in ("cuda", None):
         return "torch is not a CUDA build"
