@@ -1,14 +1,20 @@
 """`envfix verify`."""
 
-from typing import Annotated
+import os
+import sys
+from dataclasses import replace
+from typing import Annotated, Any
 
 from typer import Option
 
 from envfix.cli.options import AlwaysOffline, Features, Ignore, Json, Python, Strict, Timeout, with_options
 from envfix.cli.render import show_finding, show_probes
 from envfix.cli.screen import activity, emit_json, out
+from envfix.launch.ranks import read_place
 from envfix.model.codec import document
 from envfix.model.errors import Exit
+from envfix.model.hosts import host_ranges
+from envfix.model.probes import Verification
 from envfix.probes.suite import DEFAULT_TIMEOUT
 from envfix.workflows.verify import verify
 
@@ -22,6 +28,11 @@ def command(
     bandwidth: Annotated[
         bool, Option("--bandwidth", help="Also measure NCCL's bus bandwidth, and name its transport.")
     ] = False,
+    local: Annotated[bool, Option("--local", help="Verify this node alone, also under srun or torchrun.")] = False,
+    port: Annotated[
+        int | None,
+        Option("--port", min=1, max=65535, metavar="PORT", help="Where the ranks of a job meet, on rank 0's node."),
+    ] = None,
     features: Features = None,
     ignore: Ignore = None,
     strict: Strict = False,
@@ -36,29 +47,51 @@ def command(
       envfix verify --require-gpu
       envfix verify --only nccl
       envfix verify --quick --bandwidth
+      srun envfix verify
     """
     names = [name for entry in only or () for name in entry.split(",")]
+    options: dict[str, Any] = {
+        "only": names,
+        "quick": quick,
+        "require_gpu": require_gpu,
+        "bandwidth": bandwidth,
+        "features": features or (),
+        "ignore": ignore or (),
+        "timeout": timeout,
+    }
+    place = None if local else read_place(os.environ)
     with activity() as progress:
-        result = verify(
-            python,
-            only=names,
-            quick=quick,
-            require_gpu=require_gpu,
-            bandwidth=bandwidth,
-            features=features or (),
-            ignore=ignore or (),
-            timeout=timeout,
-            progress=progress,
-        )
+
+        def report(result: Verification) -> int:
+            progress.pause()
+            _show(result, json)
+            warned = any(finding.severity == "warning" for finding in result.findings)
+            return Exit.FINE if result.ok and not (strict and warned) else Exit.FAILED
+
+        if place is None:
+            return report(verify(python, progress=progress, **options))
+        from envfix.workflows.verify_job import verify_job
+
+        return verify_job(place, report, python, port=port, progress=progress, **options)
+
+
+def _show(result: Verification, json: bool) -> None:
     if json:
         emit_json(document("probes", result))
-    else:
-        screen = out()
-        show_probes(screen, result.probes)
-        screen.line()
-        for finding in result.findings:
-            show_finding(screen, finding)
-        tally = ", ".join(f"{len(result.named(status))} {status}" for status in ("passed", "failed", "skipped"))
-        screen.line((f"Probes: {tally}.", "bold"))
-    warned = any(finding.severity == "warning" for finding in result.findings)
-    return Exit.FINE if result.ok and not (strict and warned) else Exit.FAILED
+        sys.stdout.flush()  # a launcher may kill this rank as soon as another has exited
+        return
+    screen, everywhere = out(), {host for probe in result.probes for host in probe.hosts}
+    show_probes(
+        screen,
+        [
+            replace(probe, detail=f"{host_ranges(probe.hosts)}: {probe.detail}")
+            if 0 < len(probe.hosts) < len(everywhere)
+            else probe
+            for probe in result.probes
+        ],
+    )
+    screen.line()
+    for finding in result.findings:
+        show_finding(screen, finding)
+    tally = ", ".join(f"{len(result.named(status))} {status}" for status in ("passed", "failed", "skipped"))
+    screen.line((f"Probes{f' on {host_ranges(sorted(everywhere))}' * bool(everywhere)}: {tally}.", "bold"))

@@ -19,7 +19,7 @@ _SRUN_FLAGS = (
     "kill-on-bad-exit label multi-prog nice no-allocate no-kill overcommit overlap oversubscribe preserve-env "
     "propagate pty quiet quit-on-interrupt reboot resv-ports spread-job test-only unbuffered use-min-nodes verbose "
     "x11 bcast compress send-libs container-writable container-readonly container-mount-home no-container-mount-home "
-    "container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint"
+    "container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint usage"
 )
 
 

@@ -48,6 +48,8 @@ class ProbeResult:
     output: str = ""
     """The end of what a failed probe printed."""
     bandwidth: Bandwidth | None = None
+    hosts: tuple[str, ...] = ()
+    """In a job of several ranks, the nodes with this result."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The probes of the links between GPUs."""
+"""The probes of the links between GPUs, and between nodes."""
 
 import os
 import tempfile
@@ -46,6 +46,12 @@ def all_reduce_bandwidth(bench: Bench) -> Outcome:
         bandwidth=measured,
         warnings=() if shared else sockets_despite_rdma(bench.env, transports),
     )
+
+
+@probe("cluster", gpu=False, on_request=True)
+def collectives_across_nodes(bench: Bench) -> Outcome:
+    """The ranks of a job run this one together, in `probes.cluster`."""
+    raise NotHere("this is not one of several ranks started by srun or torchrun")
 
 
 def sockets_despite_rdma(env: Snapshot, transports: Sequence[Transport]) -> tuple[Finding, ...]:

@@ -1,7 +1,8 @@
 """`envfix verify`."""
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from envfix.checks.engine import examine
@@ -10,6 +11,8 @@ from envfix.matrix.store import load_matrix
 from envfix.model.errors import InputError
 from envfix.model.probes import Verification
 from envfix.model.request import PathLike, Progress, silent
+from envfix.model.snapshot import Snapshot
+from envfix.probes.bench import Probe
 from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
 from envfix.problems.driver import DRIVER_HANGS
 from envfix.problems.runtime import APPLY_INTERRUPTED, NO_GPU_PROBE
@@ -32,14 +35,31 @@ def verify(
 
     `ignore` silences findings; a probe that failed still counts as failed.
     """
+    check_timeout(timeout)
+    probes = choose(only, quick=quick, also=["bandwidth"] * bandwidth)
+    stated, silenced = stated_features(features), ignored(ignore)
+    env = with_features(collect(python, load_matrix()), stated)
+    return verify_node(env, probes, require_gpu=require_gpu, silenced=silenced, timeout=timeout, progress=progress)
+
+
+def check_timeout(timeout: float) -> None:
     if not 0 < timeout < 1e6:
         raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-    probes, matrix = choose(only, quick=quick, also=["bandwidth"] * bandwidth), load_matrix()
-    stated, silenced = stated_features(features), ignored(ignore)
-    env = with_features(collect(python, matrix), stated)
-    verification = run_probes(env, probes, environ=os.environ, timeout=timeout, progress=progress)
+
+
+def verify_node(
+    env: Snapshot,
+    probes: list[Probe],
+    *,
+    require_gpu: bool,
+    silenced: Collection[str],
+    timeout: float,
+    progress: Progress = silent,
+    cancelled: threading.Event | None = None,
+) -> Verification:
+    verification = run_probes(env, probes, environ=os.environ, timeout=timeout, progress=progress, cancelled=cancelled)
     # These two make probes skip or mislead. Any other error matters here only as the cause of a failure.
-    errors = examine(env, matrix).of("error")
+    errors = examine(env, load_matrix()).of("error")
     findings = [one for one in errors if not verification.ok or one.id in (DRIVER_HANGS.id, APPLY_INTERRUPTED.id)]
     findings += verification.findings
     on_gpu = [probe for probe in verification.probes if probe.on_gpu]

@@ -14,9 +14,10 @@ def exercise(backend: str, place: str) -> str:
     """Run the collectives on the default process group, and name them."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     total = ranks * (ranks + 1) // 2
+    kind = torch.float32 if total * ranks < 1 << 24 else torch.float64  # in which every sum is exact
 
     def filled(value: int) -> torch.Tensor:
-        return torch.full((SIZE,), float(value), device=place)
+        return torch.full((SIZE,), float(value), dtype=kind, device=place)
 
     reduced = filled(rank + 1)
     dist.all_reduce(reduced)

@@ -1,0 +1,82 @@
+"""Running collectives on groups of nodes, from rank 0."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from envfix.model.probes import Bandwidth
+from envfix.probes.cluster.hub import Hub
+from envfix.probes.cluster.messages import Answer, Backend, Cancel, Go, Prepare
+from envfix.probes.cluster.search import Group
+
+GRACE = 30.0
+"""For a rank to notice its own deadline, end its process and say so."""
+# Most telling first: when one rank crashes, its peers fail or hang.
+_TELLING = ("crashed", "wrong", "skipped", "failed", "hung", "cancelled", "passed")
+
+
+class NotReady(Exception):
+    def __init__(self, answers: Mapping[int, Answer]) -> None:
+        self.answers = answers
+
+
+@dataclass(frozen=True)
+class Played:
+    """What came of one group, in the words of the rank that tells most."""
+
+    rank: int
+    answer: Answer
+    bandwidth: Bandwidth | None
+    shares_gpu: bool
+
+
+def play(
+    hub: Hub,
+    ranks_of: Mapping[int, Sequence[int]],
+    groups: Sequence[Group],
+    backend: Backend,
+    *,
+    mesh: bool,
+    seconds: float,
+) -> list[Played]:
+    """Raises `NotReady` where torch does not start on a rank."""
+    teams = [[rank for node in group for rank in ranks_of[node]] for group in groups]
+    hub.ask({rank: Prepare(backend, rank == team[0]) for team in teams for rank in team}, hub.meeting.timeout + GRACE)
+    ready = _answers(hub)
+    if unready := {rank: answer for rank, answer in ready.items() if answer.status != "passed"}:
+        for rank in ready:
+            hub.tell(rank, Cancel())
+        raise NotReady(unready)
+
+    orders: dict[int, Go] = {}
+    for team in teams:
+        host = None if team[0] in hub.place.neighbours else hub.addresses[team[0]]
+        shared = any(count > 1 for gpu, count in Counter(ready[rank].gpu for rank in team).items() if gpu)
+        for index, rank in enumerate(team):
+            orders[rank] = Go(index, len(team), host, ready[team[0]].port, shared, mesh, seconds)
+    running = list(teams)
+
+    def cancel_the_peers_of_failures() -> None:
+        failed = {rank for rank, answer in _answers(hub).items() if answer.status != "passed"}
+        for team in [team for team in running if not failed.isdisjoint(team)]:
+            running.remove(team)
+            for rank in team:
+                hub.tell(rank, Cancel())
+
+    hub.ask(orders, seconds + GRACE, cancel_the_peers_of_failures)
+    answers = _answers(hub)
+    return [_played({rank: answers[rank] for rank in team}, orders[team[0]].shares_gpu) for team in teams]
+
+
+def _answers(hub: Hub) -> dict[int, Answer]:
+    unfit = Answer("failed", "it answered out of turn")
+    return {rank: reply if isinstance(reply, Answer) else unfit for rank, reply in hub.replies.items()}
+
+
+def _played(answers: Mapping[int, Answer], shares_gpu: bool) -> Played:
+    rank = min(answers, key=lambda rank: _TELLING.index(answers[rank].status))
+    answer, bandwidth = answers[rank], None
+    if answer.status == "passed" and answer.seconds > 0:
+        transports = tuple(sorted({one for each in answers.values() for one in each.transports}))
+        bandwidth = Bandwidth.of_all_reduce(answer.size, len(answers), answer.seconds, transports)
+    return Played(rank, answer, bandwidth, shares_gpu)
