@@ -9,6 +9,7 @@ import pytest
 from packaging.version import Version
 
 from envfix.checks.engine import examine
+from envfix.checks.nccl_defects import nccl_would_not_serve
 from envfix.collect.live import collect
 from envfix.collect.sysfs import SystemFiles
 from envfix.model.comms import Comms, DeepEp, Ibgda, Nvshmem
@@ -230,3 +231,18 @@ def test_a_real_extension_is_refused_by_an_older_real_nvshmem(venv, tmp_path, ma
 
     assert finding.title == "DeepEP is built for NVSHMEM 3.4.5, and cannot start the 3.3.20 that loads"
     assert "device library version does not match" in started.stdout
+
+
+def test_a_login_node_without_a_toolkit_is_no_error():
+    env = replace(node("deepep", release="2.1.0", gpu=[]), toolchain=Toolchain(None))
+    assert verdicts(env) == ["warning deepep-toolkit"]
+
+
+def test_a_job_that_needs_an_absent_deepep_is_told_so(matrix):
+    report = examine(scenario("2.11.0+cu130", job=Job(("deepep",))), matrix)
+    assert "the job needs DeepEP, which is not installed" in [one.reason for one in report.unknown]
+
+
+def test_torchs_own_nccl_would_not_serve_deepep_2(matrix):
+    assert nccl_would_not_serve(node(release="2.1.0"), matrix, Version("2.28.9"))
+    assert not nccl_would_not_serve(node(release="1.2.1"), matrix, Version("2.28.9"))

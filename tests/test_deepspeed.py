@@ -181,3 +181,21 @@ def test_a_login_node_sees_the_crash_in_the_files_and_plans_the_upgrade(venv, tm
     plan = venv.envfix("plan", "--offline", "--find-links", wheels, "--json")
     assert plan.changes == {"deepspeed": "0.19.5"}
     assert ARCH_LIST not in [change["name"] for change in plan.json["env"]]
+
+
+def test_the_gh200_crash_is_predicted_from_an_official_build_whose_files_are_absent_or_for_x86():
+    env = gh200("0.17.6")
+    for archs in (None, machine("2.6.0+cu126").torch.archs):
+        assert verdicts(replace(env, torch=replace(env.torch, archs=archs))) == [("deepspeed-known-bad", "error")]
+        built_here = (replace(env.packages[0], origin="local"), *env.packages[1:])
+        assert verdicts(replace(env, torch=replace(env.torch, archs=archs), packages=built_here)) == []
+
+
+def test_a_login_node_without_libaio_is_no_error():
+    env = replace(machine("2.6.0+cu124", "deepspeed 0.17.6", gpus=[]), job=Job(features=("nvme-offload",)))
+    assert verdicts(env) == [("libaio-missing", "warning")]
+
+
+@pytest.mark.parametrize("nvcc", [None, "13.0"])
+def test_the_build_machines_nvcc_is_not_held_against_a_described_target(nvcc):
+    assert verdicts(replace(machine("2.6.0+cu124", "deepspeed 0.20.2", nvcc=nvcc), origin="described")) == []

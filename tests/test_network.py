@@ -352,3 +352,14 @@ def test_the_resolver_sees_the_defect_in_a_build_that_pins_it(matrix):
 def test_a_defect_with_no_repair_does_not_send_the_resolver_to_an_old_torch(matrix):
     builds = judge_builds((node(driver=NO_PEERS),), matrix)
     assert "nccl-known-defect" not in [warning.id for one in builds for warning in one.warnings]
+
+
+def test_a_login_nodes_memlock_is_no_error():
+    assert verdicts(replace(deepep_over_roce(), gpus=())) == [("memlock-too-low", "warning")]
+
+
+@pytest.mark.parametrize("variables", [{"SLURM_JOB_NUM_NODES": "4"}, {"PET_NNODES": "1:4"}])
+def test_a_launch_on_one_node_of_a_larger_allocation_needs_no_rdma(variables):
+    env = node(network(*EIGHT, memlock=LOW), **variables)
+    assert verdicts(replace(env, job=Job())) == [("memlock-too-low", "error")]
+    assert verdicts(replace(env, job=Job(nodes=1))) == []

@@ -8,7 +8,7 @@ import pytest
 from envfix.collect.live import collect
 from envfix.model.comms import Comms, Ncclx, TopologyFile
 from envfix.model.job import Job
-from kit.comms import FALLBACK, NO_HOST_NAME, torchcomms
+from kit.comms import FALLBACK, NO_HOST_NAME, installed, library, torchcomms
 from kit.scenarios import findings, package, scenario
 from kit.venvs import envfix
 
@@ -167,3 +167,10 @@ def test_one_file_for_all_nodes_is_seen_from_a_login_node(windows, tmp_path):
     variables = ON | {"NCCL_TOPO_FILE_PATH": str(tmp_path / "topology")}
     run = windows.envfix("doctor", "--for", "multi-node", "--gpu", "H100", "--driver", "580", "--json", env=variables)
     assert run.ids() == ["ncclx-topology"]
+
+
+def test_ncclx_is_taken_as_built_unless_the_files_show_it_left_out(venv):
+    installed(venv.site, "torchcomms", "0.2.0")
+    assert venv.envfix("doctor", "--for", "rma", "--json").ids() == ["ncclx-ctran-off"]
+    library(venv.site / "torchcomms/_comms.cpython-312-x86_64-linux-gnu.so")
+    assert venv.envfix("doctor", "--for", "rma", "--json").ids() == []

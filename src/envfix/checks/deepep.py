@@ -1,7 +1,7 @@
 """Does DeepEP have what its release needs? Its metadata says nothing of that."""
 
 from envfix.checks.engine import Findings, Undecided, check, known
-from envfix.checks.facts import cuda_torch, gpu_kinds, nccl_version, needs, torch_of
+from envfix.checks.facts import cuda_torch, gpu_kinds, may_run_job, nccl_version, needs, torch_of
 from envfix.matrix.comms import DeepEpReleases, row_for
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Fix, Intent, Severity
@@ -19,7 +19,7 @@ from envfix.problems.comms import (
 )
 
 
-def _release(env: Snapshot, matrix: Matrix) -> tuple[Package, DeepEpReleases] | None:
+def deepep_release(env: Snapshot, matrix: Matrix) -> tuple[Package, DeepEpReleases] | None:
     """None also for a release that the matrix lacks, which `deepep_supports_stack` reports once."""
     package = env.installed.get("deep-ep")
     row = row_for(matrix, DeepEpReleases, package.release) if package else None
@@ -28,14 +28,16 @@ def _release(env: Snapshot, matrix: Matrix) -> tuple[Package, DeepEpReleases] | 
 
 def _harm(env: Snapshot) -> Severity:
     """Serving images carry DeepEP to every machine, also to those where nothing calls it."""
-    return "error" if "deepep" in env.job.features else "warning"
+    return "error" if "deepep" in env.job.features and may_run_job(env) else "warning"
 
 
 @check(DEEPEP_NEEDS, judges_build=True)
 def deepep_supports_stack(env: Snapshot, matrix: Matrix) -> Findings:
     if not needs(env, "deepep"):
         return
-    package, row = known(_release(env, matrix), "which of the matrix's releases of DeepEP the job uses")
+    if env.packages is not None and "deep-ep" not in env.installed:
+        raise Undecided("the job needs DeepEP, which is not installed")
+    package, row = known(deepep_release(env, matrix), "what this release of DeepEP needs")
     torch = torch_of(env)
     if torch and not row.torch.contains(series(torch.version)):
         yield DEEPEP_NEEDS.found(
@@ -57,7 +59,7 @@ def deepep_supports_stack(env: Snapshot, matrix: Matrix) -> Findings:
 
 @check(DEEPEP_NCCL, judges_build=True)
 def nccl_is_new_enough(env: Snapshot, matrix: Matrix) -> Findings:
-    release = _release(env, matrix)
+    release = deepep_release(env, matrix)
     if release is None or (wanted := release[1].nccl) is None or not (built := cuda_torch(env)):
         return
     version = known(nccl_version(env), "NCCL's version")
@@ -80,7 +82,7 @@ def nccl_is_new_enough(env: Snapshot, matrix: Matrix) -> Findings:
 @check(DEEPEP_OTHER_NCCL, unless=[DEEPEP_NCCL])
 def deepep_finds_loaded_nccl(env: Snapshot, matrix: Matrix) -> Findings:
     built, library = env.comms.deepep if env.comms else None, env.library(NCCL)
-    release = _release(env, matrix)
+    release = deepep_release(env, matrix)
     if not (release and release[1].nccl and built and built.other_nccl and library):
         return
     if (env.variable("EP_SUPPRESS_NCCL_CHECK") or "0") == "0":
@@ -93,7 +95,7 @@ def deepep_finds_loaded_nccl(env: Snapshot, matrix: Matrix) -> Findings:
 
 @check(DEEPEP_GPU)
 def deepep_supports_gpus(env: Snapshot, matrix: Matrix) -> Findings:
-    if not (release := _release(env, matrix)):
+    if not (release := deepep_release(env, matrix)):
         return
     package, row = release
     several = needs(env, "multi-node")
@@ -121,7 +123,7 @@ def deepep_can_cross_nodes(env: Snapshot, matrix: Matrix) -> Findings:
 
 @check(DEEPEP_TOOLKIT)
 def deepep_can_compile(env: Snapshot, matrix: Matrix) -> Findings:
-    release = _release(env, matrix)
+    release = deepep_release(env, matrix)
     if release is None or (wanted := release[1].nvcc) is None:
         return
     if env.origin != "live":

@@ -10,10 +10,11 @@ from packaging.version import Version
 
 from envfix.checks.buildable import install_package, listed_archs, nvcc_evidence, toolkit_fix
 from envfix.checks.engine import Findings, Undecided, check, known
-from envfix.checks.facts import capabilities, needs, torch_archs
+from envfix.checks.facts import capabilities, may_run_job, needs
 from envfix.matrix.deepspeed import KnownBad, accepts_nvcc, behaviour, has_habit
 from envfix.matrix.store import Matrix
 from envfix.matrix.toolchain import within
+from envfix.matrix.torch import build_of
 from envfix.model.arch import Capability
 from envfix.model.findings import Evidence, Finding, Fix, Intent, VariableChange
 from envfix.model.snapshot import Snapshot
@@ -79,6 +80,17 @@ def _unplain_entries(env: Snapshot) -> list[str]:
     ]
 
 
+def _suffixed_archs(env: Snapshot, matrix: Matrix) -> list[str]:
+    """The official build for the target's platform counts too: the files here may be another platform's, or absent."""
+    torch, package = known(env.torch, "torch's build"), env.installed.get("torch")
+    official = package is None or package.origin == "index"
+    build = build_of(matrix, torch, env.host.platform or "linux-x86_64") if official else None
+    if torch.archs is None and (build is None or build.torch.archs is None):
+        raise Undecided("torch's list of architectures is not known")
+    archs = (*(torch.archs or ()), *(build.torch.archs or () if build else ()))
+    return sorted({str(arch) for arch in archs if arch.suffix and not arch.ptx})
+
+
 def _holds(row: KnownBad, env: Snapshot, matrix: Matrix) -> bool:
     """Whether the releases that the row covers would fail here."""
     if not all(within(_version_of(env, name), versions) for name, versions in row.beside.items()):
@@ -88,8 +100,7 @@ def _holds(row: KnownBad, env: Snapshot, matrix: Matrix) -> bool:
     if env.torch and env.torch.backend not in ("cuda", None):
         return False
     if row.trigger == "suffixed-torch-arch":
-        archs = torch_archs(env, matrix, env.torch) if env.torch else None
-        return any(arch.suffix and not arch.ptx for arch in known(archs, "torch's list of architectures"))
+        return bool(_suffixed_archs(env, matrix))
     return row.trigger == "compile" or bool(_unplain_entries(env))
 
 
@@ -128,7 +139,7 @@ def _known_bad(row: KnownBad, env: Snapshot, matrix: Matrix, release: Version) -
     failure = _FAILURES.get(row.trigger, "cannot compile its ops")
     evidence = [Evidence(row.symptom, label="symptom")]
     if row.trigger == "suffixed-torch-arch" and env.torch:
-        archs = " ".join(str(arch) for arch in torch_archs(env, matrix, env.torch) or () if arch.suffix)
+        archs = " ".join(_suffixed_archs(env, matrix))
         evidence.insert(0, Evidence(f"{archs} among torch's architectures", env.torch.path and f"{env.torch.path}/lib"))
     if row.fixed:
         good = _first_good_release(env, matrix, release)
@@ -218,7 +229,7 @@ def deepspeed_accepts_nvcc(env: Snapshot, matrix: Matrix) -> Findings:
         nvcc_evidence(toolkit),
         Evidence("every op that it compiles" if cuda_ops else "offloading to the CPU and to NVMe", label="breaks"),
         fix=fix,
-        severity="error" if (cuda_ops or needs(env, "nvme-offload")) and env.gpus != () else "warning",
+        severity="error" if (cuda_ops or needs(env, "nvme-offload")) and may_run_job(env) else "warning",
     )
 
 
@@ -229,4 +240,5 @@ def nvme_offload_has_libaio(env: Snapshot, matrix: Matrix) -> Findings:
     links = env.toolchain.has_libaio if env.toolchain and env.origin == "live" else None
     if not known(links, "whether the target has libaio"):
         fix = install_package(env.host, "libaio's development package", apt="libaio-dev", dnf="libaio-devel")
-        yield LIBAIO_MISSING.found("NVMe offload needs libaio, and the linker finds none", fix=fix)
+        title = "NVMe offload needs libaio, and the linker finds none"
+        yield LIBAIO_MISSING.found(title, fix=fix, severity=None if may_run_job(env) else "warning")

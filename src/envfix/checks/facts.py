@@ -9,23 +9,22 @@ from envfix.checks.engine import Undecided, known
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import build_of
 from envfix.model.arch import Arch, Capability
+from envfix.model.comms import switched_on
 from envfix.model.findings import Evidence, Fix, Intent
 from envfix.model.job import Feature
+from envfix.model.libraries import NCCL
 from envfix.model.machine import Driver, Gpu
 from envfix.model.packages import Torch
 from envfix.model.snapshot import Snapshot
 
 _NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "GROUP_WORLD_SIZE", "PET_NNODES")
-_SWITCHES = {
-    "rma": ("NCCL_CTRAN_ENABLE",),
-    "flight-recorder": (
-        "TORCH_NCCL_TRACE_BUFFER_SIZE",
-        "TORCH_FR_BUFFER_SIZE",
-        "TORCH_NCCL_BUFFER_SIZE",
-        "TORCH_NCCL_DUMP_ON_TIMEOUT",
-        "TORCH_NCCL_DEBUG_INFO_PIPE_FILE",
-    ),
-}
+_RECORDER_SWITCHES = (
+    "TORCH_NCCL_TRACE_BUFFER_SIZE",
+    "TORCH_FR_BUFFER_SIZE",
+    "TORCH_NCCL_BUFFER_SIZE",
+    "TORCH_NCCL_DUMP_ON_TIMEOUT",
+    "TORCH_NCCL_DEBUG_INFO_PIPE_FILE",
+)
 
 
 def switch_build(summary: str) -> Fix:
@@ -72,16 +71,26 @@ def needs(env: Snapshot, feature: Feature) -> bool:
     if feature in env.job.features:
         return True
     if feature == "multi-node":
-        counts = [variables.get(name, "") for name in _NODE_COUNTS]
-        return (env.job.nodes or 0) > 1 or any(re.fullmatch(r"[2-9]|[1-9][0-9]+", count) for count in counts)
+        if env.job.nodes:  # a launch may take one node of a larger allocation
+            return env.job.nodes > 1
+        counts = [variables.get(name, "").rpartition(":")[2] for name in _NODE_COUNTS]  # an elastic job has MIN:MAX
+        return any(re.fullmatch(r"[2-9]|[1-9][0-9]+", count) for count in counts)
     if feature == "deepep":
         return "deep-ep" in env.installed
-    return any(variables.get(name, "0").lower() not in ("", "0", "false") for name in _SWITCHES.get(feature, ()))
+    if feature == "rma":
+        return switched_on(env.variable("NCCL_CTRAN_ENABLE"))
+    switches = _RECORDER_SWITCHES if feature == "flight-recorder" else ()
+    return any(variables.get(name, "0").lower() not in ("", "0", "false") for name in switches)
+
+
+def may_run_job(env: Snapshot) -> bool:
+    """A machine without a GPU, such as a login node, does not: what it lacks, the job's nodes may have."""
+    return env.gpus != ()
 
 
 def nccl_version(env: Snapshot) -> Version | None:
     """Of the library that would load or, where no files were read, of the wheel."""
-    library = env.library("libnccl.so.2")
+    library = env.library(NCCL)
     if library and library.version:
         return library.version
     wheels = [package.release for name, package in env.installed.items() if name.startswith("nvidia-nccl-cu")]

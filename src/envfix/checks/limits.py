@@ -1,7 +1,7 @@
 """Has the job enough locked memory and shared memory?"""
 
 from envfix.checks.engine import Findings, check, known
-from envfix.checks.facts import needs
+from envfix.checks.facts import may_run_job, needs
 from envfix.checks.rdma import SYSFS, nccl_wants_rdma, rdma_network
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Fix
@@ -46,7 +46,7 @@ def rdma_may_pin_memory(env: Snapshot, matrix: Matrix) -> Findings:
         summary = "raise the soft limit to the hard one on every node, as `envfix run` does"
         fix = Fix("auto", summary, (command,), raise_limits=("memlock",))
     # On one node, only DeepEP's low-latency kernels use RDMA.
-    certain = needs(env, "multi-node") and limit.soft <= _MEMLOCK_FAILS
+    certain = needs(env, "multi-node") and may_run_job(env) and limit.soft <= _MEMLOCK_FAILS
     yield MEMLOCK_TOO_LOW.found(
         f"{'DeepEP' if deepep else 'NCCL'} needs RDMA, and the memlock limit is {_size(limit.soft)}",
         Evidence(f"soft {_size(limit.soft)}, hard {_size(limit.hard)}", "/proc/self/limits"),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from packaging.version import Version
 
+from envfix.checks.deepep import deepep_release
 from envfix.checks.engine import Findings, check
 from envfix.checks.fabric import nvlink_spans_nodes
 from envfix.checks.facts import capabilities, nccl_version, needs
@@ -89,15 +90,24 @@ def _fix(env: Snapshot, defect: NcclDefect, title: str) -> Fix:
     return Fix("manual", f"use NCCL {defect.repaired}")
 
 
+def _defects_of(env: Snapshot, matrix: Matrix, version: Version) -> list[NcclDefect]:
+    source = Version(version.base_version)  # a wheel's post-release is the same source, built again
+    rows = matrix.rows(NcclDefect) if _several_ranks(env) else ()
+    return [defect for defect in rows if source in defect.versions and _triggered(env, defect)]
+
+
+def nccl_would_not_serve(env: Snapshot, matrix: Matrix, version: Version) -> bool:
+    """Whether going to this NCCL would fail DeepEP, or bring back a defect that a later release repairs."""
+    deepep = deepep_release(env, matrix)
+    if deepep and deepep[1].nccl and not deepep[1].nccl.contains(version, prereleases=True):
+        return True
+    return any(defect.repaired is not None for defect in _defects_of(env, matrix, version))
+
+
 def _defects(env: Snapshot, matrix: Matrix, *, repaired: bool) -> Findings:
-    version = nccl_version(env) if _several_ranks(env) else None
-    if version is None:
-        return
-    for defect in matrix.rows(NcclDefect):
-        if (defect.repaired is not None) != repaired:
-            continue
-        # A wheel's post-release is the same source, built again.
-        if Version(version.base_version) in defect.versions and _triggered(env, defect):
+    version = nccl_version(env)
+    for defect in _defects_of(env, matrix, version) if version else ():
+        if (defect.repaired is not None) == repaired:
             title = f"NCCL {version} {defect.symptom}"
             evidence = Evidence(defect.trigger, label="when")
             yield NCCL_KNOWN_DEFECT.found(title, evidence, fix=_fix(env, defect, title), subject=defect.id)

@@ -2,8 +2,9 @@
 
 from packaging.version import Version
 
+from envfix.checks.deepep import deepep_release
 from envfix.checks.engine import Findings, Undecided, check, known
-from envfix.checks.facts import needs
+from envfix.checks.facts import may_run_job, needs
 from envfix.matrix.comms import DeepEpReleases, NvshmemReleases, row_for
 from envfix.matrix.store import Matrix
 from envfix.model.comms import Ibgda, switched_on
@@ -17,8 +18,8 @@ _DRIVER_OPTIONS = 'options nvidia NVreg_EnableStreamMemOPs=1 NVreg_RegistryDword
 
 
 def _deepep(env: Snapshot, matrix: Matrix) -> DeepEpReleases | None:
-    package = env.installed.get("deep-ep")
-    return row_for(matrix, DeepEpReleases, package.release) if package else None
+    release = deepep_release(env, matrix)
+    return release[1] if release else None
 
 
 def _uses_ibgda(env: Snapshot) -> bool:
@@ -33,7 +34,7 @@ def _harm(env: Snapshot, matrix: Matrix) -> Severity:
     row = _deepep(env, matrix)
     by_deepep = "deepep" in env.job.features and not (row and row.nvshmem_optional)
     by_variable = switched_on(env.variable("NVSHMEM_IB_ENABLE_IBGDA")) or _transport(env)
-    return "error" if needs(env, "multi-node") and (by_deepep or by_variable) else "warning"
+    return "error" if needs(env, "multi-node") and may_run_job(env) and (by_deepep or by_variable) else "warning"
 
 
 def _transport(env: Snapshot) -> str | None:

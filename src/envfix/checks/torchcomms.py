@@ -19,10 +19,6 @@ from envfix.problems.comms import CTRAN_OFF, CTRAN_TOPOLOGY, TORCHCOMMS_MISMATCH
 _ENABLE, _PATH, _IGNORE = "NCCL_CTRAN_ENABLE", "NCCL_TOPO_FILE_PATH", "NCCL_IGNORE_TOPO_LOAD_FAILURE"
 
 
-def _uses_ctran(env: Snapshot) -> bool:
-    return switched_on(env.variable(_ENABLE)) or "rma" in env.job.features
-
-
 def _is_placeholder(matrix: Matrix, package: Package) -> bool:
     row = row_for(matrix, TorchcommsReleases, package.release)
     return row is not None and row.placeholder
@@ -37,7 +33,7 @@ def torchcomms_is_real(env: Snapshot, matrix: Matrix) -> Findings:
             Evidence(str(package), package.source),
             fix=_from_torch_index(env, matrix),
             subject="torchcomms",
-            severity="error" if _uses_ctran(env) else "warning",
+            severity="error" if needs(env, "rma") else "warning",
         )
 
 
@@ -87,7 +83,7 @@ def _from_torch_index(env: Snapshot, matrix: Matrix) -> Fix:
 @check(CTRAN_OFF, CTRAN_TOPOLOGY)
 def ctran_can_start(env: Snapshot, matrix: Matrix) -> Findings:
     package = env.installed.get("torchcomms")
-    if package is None or not _uses_ctran(env) or _is_placeholder(matrix, package):
+    if package is None or not needs(env, "rma") or _is_placeholder(matrix, package):
         return
     if env.comms and env.comms.ncclx is None:
         return

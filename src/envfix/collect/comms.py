@@ -117,9 +117,13 @@ def _other_nccl(reading: Reading) -> str | None:
 
 
 def _ncclx(reading: Reading) -> Ncclx | None:
-    path = _extension(reading.env.installed.get("torchcomms"), "torchcomms/_comms_ncclx.*so")
+    package = reading.env.installed.get("torchcomms")
+    path = _extension(package, "torchcomms/_comms_ncclx.*so")
     if path is None:
-        return None
+        # NCCLX is built by default, so only a core extension that stands without it shows that it was left out.
+        if package is None or _extension(package, "torchcomms/_comms.*so"):
+            return None
+        return Ncclx(package.source, None, _topology(reading))
     fallback = None
     with suppress(ElfError):
         elf = Elf(path)
