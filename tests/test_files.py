@@ -259,6 +259,16 @@ def test_another_package_without_its_code_is_a_warning(stack):
     assert verdicts(stack) == [("warning", "files-missing")]
 
 
+def test_an_emptied_version_file_and_a_ptxas_that_cannot_run_are_damage(stack, wheels):
+    ptxas = "triton/backends/nvidia/bin/ptxas"
+    make_wheel(wheels, "triton", "3.2.0", {"triton/__init__.py": "", ptxas: "#!/bin/sh\n"})
+    (stack.force("triton==3.2.0", links=wheels).site / ptxas).chmod(0o755)
+    assert verdicts(stack) == []
+    (stack.site / ptxas).chmod(0o644)
+    os.truncate(stack.site / "torch/version.py", 0)
+    assert verdicts(stack) == [("error", "files-missing"), ("warning", "files-missing")]
+
+
 def test_a_missing_library_that_the_system_supplies_is_no_error():
     nccl = package("nvidia-nccl-cu12 2.21.5", location="/site")
     files = FileAudit((Damage(nccl.name, "/site", (NCCL,), lost=1),))

@@ -34,6 +34,7 @@ _Owners = dict[str, list[tuple[Package, RecordEntry]]]
 # What images strip, and what is not installed into the site folder.
 _NOT_AUDITED = re.compile(r"/(?:(?:tests?|docs?|examples?|benchmarks?|\.\.|[^/]*\.data)/|(?:test_[^/]*|conftest)\.py$)")
 _MODULES_KEPT = 8
+_TORCH_BUILD = "torch/version.py"
 
 
 @dataclass
@@ -98,12 +99,30 @@ def _read(package: Package, *, fully: bool) -> _Record:
         if fully:
             entries += module_entries(text)
         elif GPU_STACK.match(package.name):
-            entries += module_entries(text, lambda path: not os.access(f"{package.location}/{path}", os.F_OK))
+            entries += module_entries(text, lambda path: _looks_wrong(package.location, path))
     except RecordError:
         return _Record(package, [], "corrupt")
     except OSError:
         return _Record(package, [], "absent")
     return _Record(package, [entry for entry in dict.fromkeys(entries) if not _NOT_AUDITED.search(f"/{entry.path}")])
+
+
+def _looks_wrong(folder: str, path: str) -> bool:
+    """By one cheap call. What torch says of its build is always measured, since every other check rests on it."""
+    return path == _TORCH_BUILD or not os.access(f"{folder}/{path}", os.F_OK if path.endswith(".py") else os.X_OK)
+
+
+def _lost_its_mode(record: _Record, entry: RecordEntry, matrix: Matrix) -> bool:
+    """As a zip archive or an object store leaves a program. Few jobs run the one that torch bundles."""
+    if entry.path.endswith(".py") or record.package.name == "torch" or "/bin/" not in entry.path:
+        return False
+    try:
+        return (
+            role_of(matrix, entry.path) == "program"
+            and not os.stat(f"{record.package.location}/{entry.path}").st_mode & 0o111
+        )
+    except (OSError, ValueError):
+        return False
 
 
 def _faults(record: _Record, owners: _Owners, matrix: Matrix, *, hashing: bool) -> dict[str, State | Package]:
@@ -117,6 +136,8 @@ def _faults(record: _Record, owners: _Owners, matrix: Matrix, *, hashing: bool) 
         # After a crash, a file can have its size and hold only zeros.
         doubt = doubt or (stack and library and not _is_whole_library(f"{folder}/{entry.path}"))
         state = _state(folder, entry, hashing=doubt)
+        if state == "intact" and _lost_its_mode(record, entry, matrix):
+            state = "broken"
         if state != "intact" and (library or entry.path.endswith(".py") or role_of(matrix, entry.path) == "program"):
             holders = (other for other, claim in rivals if _state(folder, claim, hashing=doubt) == "intact")
             faults[entry.path] = next(holders, state)
@@ -136,8 +157,9 @@ def _state(folder: str, entry: RecordEntry, *, hashing: bool) -> State:
         return "intact"
     if is_library(path):
         return "changed" if _is_whole_library(path) else "broken"
-    # Emptying a module is a way to switch it off, except for the one that is the package.
-    return "broken" if size == 0 and re.fullmatch(r"\w+/__init__\.py", entry.path) else "changed"
+    # Emptying a module is a way to switch it off, except for one that the package cannot import without.
+    vital = entry.path == _TORCH_BUILD or re.fullmatch(r"\w+/__init__\.py", entry.path)
+    return "broken" if size == 0 and vital else "changed"
 
 
 def _is_whole_library(path: str) -> bool:
