@@ -75,6 +75,7 @@ def test_the_build_that_a_file_would_get(text, build):
     [
         "vllm\ntorch",
         "transformers",
+        "--extra-index-url https://example.org/0.20.0/cu129\nvllm==0.20.0",
         "git+https://example.org/pytorch.git#egg=torch",
         "torch==2.6.0a0+ecf3bae",
         "torch==9.0.0",
@@ -163,7 +164,10 @@ SLIM = "FROM python:3.12-slim\n"
         (f"ARG V=2.5.1\n{SLIM}ARG V\nARG CU=cu121\nRUN pip3 install torch==$V -i {WHL}/${{CU}}", "2.5.1+cu121"),
         (f'{SLIM}RUN ["python", "-m", "pip", "install", "torch==2.6.0"]', "2.6.0+cu124"),
         (f"{SLIM}RUN --mount=type=cache,target=/c <<EOF\nset -e\nV=2.6.0\npip install torch==$V\nEOF\n", "2.6.0+cu124"),
-        (f"{SLIM}RUN cat <<EOF >x\npip install torch\nEOF\nRUN pip install torch==2.6.0", "2.6.0+cu124"),
+        (
+            f"{SLIM}RUN echo $((1 << n)) && cat >x << 'EOF'\npip install torch\nEOF\nRUN pip install torch==2.6.0",
+            "2.6.0+cu124",
+        ),
         (f"{SLIM}ENV UV_TORCH_BACKEND cu126\nRUN uv pip install --system torch", "2.14.1+cu126"),
         (f"{SLIM}RUN uv pip install torch --extra-index-url {WHL}/cu124", "2.6.0+cu124"),
         (f"{SLIM}RUN pip config set global.index-url {WHL}/cu118 && pip install torch==2.6.0", "2.6.0+cu118"),

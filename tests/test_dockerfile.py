@@ -18,7 +18,6 @@ from envfix.model.lock import Image, Lock, LockIndexes
 from envfix.model.plan import Artifact, PackageChange, Plan, SourceBuild
 from envfix.resolve.images import describe
 from envfix.workflows.dockerfile import dockerfile
-from envfix.workflows.lock import lock as lock_it
 from envfix.workflows.lock_target import bare_fleet
 from kit.images import PYTHON, Buildah, python_base, script
 from kit.index import Index
@@ -55,7 +54,7 @@ def written(matrix, lock, image=None, **options):
 
 def test_a_lock_gets_a_slim_base_and_passes_doctor(index):
     request, indexes = envfix.Request(requirements=["torch", "torchvision"]), envfix.Indexes(torch_index=index.torch)
-    text = lock_it(request, target(), indexes, format="dockerfile").text
+    text = envfix.lock(request, target(), indexes, format="dockerfile").text
     report = envfix.doctor(target(), dockerfile="Dockerfile")
 
     assert f"FROM python:{PYTHON}-slim-bookworm\n" in text
@@ -64,7 +63,7 @@ def test_a_lock_gets_a_slim_base_and_passes_doctor(index):
     assert "docker run --rm --gpus all --shm-size=8g" in text
     assert [line.text for line in report.stack if line.label == "torch"] == ["2.11.0+cu128"]
     assert report.findings == ()
-    assert lock_it(request, target(), indexes, format="dockerfile", check=True).outcome == "fits"
+    assert envfix.lock(request, target(), indexes, format="dockerfile", check=True).outcome == "fits"
 
 
 def test_the_toolkit_stays_only_where_the_job_compiles(matrix):
@@ -130,7 +129,7 @@ def test_it_builds_on_a_local_base_from_a_private_index(buildah, wheels, monkeyp
     wheel = make_wheel("dist", "gpu-envfix", "1.0", files, scripts={"envfix": "stand_in:main"})
     with Index(wheels.parent, password="hunter2") as index:
         pypi, torch = (url.replace("://", "://user:hunter2@") for url in (index.pypi, index.torch))
-        lock_it(
+        envfix.lock(
             envfix.Request(requirements=["torchvision"]),
             target(),
             envfix.Indexes(index_url=pypi, torch_index=torch),

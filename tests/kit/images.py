@@ -44,8 +44,9 @@ def python_base(root):
     """A shell, this Python, and an apt-get that only records what it was asked."""
     prefix, stdlib = Path(sys.base_prefix), Path(sysconfig.get_path("stdlib"))
     python = prefix / "bin" / f"python{PYTHON}"
-    for folder in ("tmp", "root", "bin", "usr/local/bin"):
+    for folder in ("tmp", "etc", "root", "bin", "usr/local/bin"):
         (root / folder).mkdir(parents=True)
+    (root / "etc/passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
     shutil.copytree(stdlib, root / stdlib.relative_to("/"), ignore=_UNUSED)
     programs = [shutil.which(name) for name in ("sh", "rm", "cat", "awk", "nproc", "uname")]
     for program in programs:

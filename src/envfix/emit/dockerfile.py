@@ -14,7 +14,7 @@ from envfix.model.lock import Lock
 from envfix.model.plan import PackageChange, SourceBuild
 
 _LOCK, _VENV, _CUDA = "/opt/lock", "/opt/venv", "/usr/local/cuda"
-_PIP = "pip install --no-cache-dir --disable-pip-version-check"
+_PIP = "pip install --no-cache-dir --no-input"
 _SECRET = "--mount=type=secret,id=netrc,target=/root/.netrc"
 _JOBS = (
     '"${{MAX_JOBS:-$(awk -v n="$(nproc)" '
@@ -70,10 +70,6 @@ def dockerfile_files(lock: Lock, recipe: Recipe) -> dict[str, str]:
         _doctor(lock, recipe),
     ]
     return {recipe.dockerfile: "\n".join(filter(None, blocks)), **parts}
-
-
-def is_built(change: PackageChange) -> bool:
-    return not any(artifact.is_wheel for artifact in change.artifacts)
 
 
 def _run(*lines: str) -> str:
@@ -141,7 +137,7 @@ def _installs(lock: Lock, recipe: Recipe, parts: dict[str, str]) -> Iterator[str
         parts[file] = f"{preamble(lock)}\n{body or requirements_body(lock, packages)}"
         return file
 
-    sources = [one for one in lock.plan.packages if is_built(one)]
+    sources = [one for one in lock.plan.packages if one.from_source]
     if wheels := [one for one in lock.plan.packages if one not in sources]:
         file = part("wheels", wheels) if sources else recipe.requirements
         yield f"COPY {file} {_LOCK}/\n" + _run(*mounts, f"{locked} -r {_LOCK}/{file}")

@@ -19,7 +19,7 @@ _KEYWORDS = re.compile(
     "|WORKDIR"
 )
 _WORDS = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\S)+""", re.S)
-_HEREDOC = re.compile(r"""\d?<<-?(["']?)([^<"'\s;&|)]+)\1""")
+_HEREDOC = re.compile(r"""\d?<<-?(["']?)([A-Za-z_][\w.-]*)\1(?![\w.)-])""")
 _ENVIRONMENT = re.compile(
     r"env\b|(site|dist)-packages|/\.local|conda|/python[\d.]*/?$|^/(usr(/local)?|opt|install)?/?$"
 )
@@ -78,7 +78,7 @@ def instructions(text: str, path: Path) -> Iterator[Instruction]:
         if not match or not _KEYWORDS.fullmatch(keyword := match[1].upper()):
             raise InputError(f"{path}, line {start}: {whole.split()[0][:40]!r} is no Dockerfile instruction")
         heredocs = []
-        for word in _words(match[2]) if keyword in ("RUN", "COPY", "ADD") else ():
+        for word in _words(re.sub(r"(<<-?)[ \t]+", r"\1", match[2])) if keyword in ("RUN", "COPY", "ADD") else ():
             if opener := _HEREDOC.match(word):
                 body: list[tuple[int, str]] = []
                 for number, line in lines:
@@ -171,6 +171,6 @@ def _apply(one: Instruction, stage: Stage, variables: Mapping[str, str], stages:
                 target = posixpath.join(stage.workdir, mount.get("target") or mount.get("dst", ""))
                 files += ((target, mount.get("source") or mount.get("src", ".")),)
         scripts = [(one.line + skipped, shlex.join(words) if _exec_form(rest) else rest)]
-        if re.fullmatch(r"(\S*\b(ba)?sh( +-\w+)* +)?<<\S+( +\S*\b(ba)?sh\b.*)?", rest.strip()):
+        if re.fullmatch(r"(\S*\b(ba)?sh( +-\w+)* +)?<<-? *\S+( +\S*\b(ba)?sh\b.*)?", rest.strip()):
             scripts = list(one.heredocs)
         stage.runs += tuple(Run(script, line, variables, stage.workdir, files) for line, script in scripts)

@@ -67,6 +67,9 @@ def _commands(stage: Stage) -> Iterator[tuple[Run, Command]]:
 def installs(stage: Stage, path: Path, markers: Mapping[str, str]) -> Iterator[Requirements]:
     """In order. A removal has the flag `uninstall`."""
     configured: dict[str, str] = {}
+    texts = [*(run.script for run in stage.runs), *(name for pair in stage.files for name in pair)]
+    if any(re.search(r"pip\.conf|uv\.toml", text) for text in texts):  # it may name any index
+        configured = {"PIP_INDEX_URL": "configured", "UV_INDEX_URL": "configured"}
     for run, command in _commands(stage):
         where, words = f"{path}, line {run.line + command.line}", command.words
         names = [posixpath.basename(word) for word in words]

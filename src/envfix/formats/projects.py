@@ -16,7 +16,7 @@ from envfix.model.packages import applies, requirement_name
 
 def read_declared(path: Path, into: Requirements, markers: Mapping[str, str]) -> None:
     """Any file that `doctor -r` takes. `markers` picks among a package's indexes."""
-    if path.suffix != ".toml" and path.name != "uv.lock":
+    if path.suffix.lower() != ".toml" and path.name != "uv.lock":
         into.read(path)
         return
     data = read_toml(path, "project file")
@@ -83,13 +83,13 @@ def _pyproject(path: Path, into: Requirements, markers: Mapping[str, str]) -> No
         into.installer = "uv"
     for name, source in _sources(uv.get("sources", {}), markers):
         where = places.get(name, str(path))
-        if name not in into.places:
-            continue
         if "extra" in source or "group" in source:
             into.unread.append((name, where))
         elif "index" in source:
+            if source["index"] not in indexes:
+                raise InputError(f"{path} takes {name} from {source['index']!r}, which is no [[tool.uv.index]]")
             into.sources[name] = indexes[source["index"]]
-        else:
+        elif name in into.places:
             into.add(f"{name} @ {source.get('url') or 'file:' + source.get('path', '.').replace(' ', '%20')}", where)
     for name in map(requirement_name, uv.get("override-dependencies", ())):
         into.unread.append((name, places.get(name, str(path))))

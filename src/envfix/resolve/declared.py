@@ -45,6 +45,8 @@ class Declared:
     packages: dict[str, Package] = field(default_factory=dict)
     """Those whose version is known."""
     places: dict[str, str] = field(default_factory=dict)
+    from_pypi: set[str] = field(default_factory=set)
+    """Those of `packages` for which no other index could hold another build."""
 
 
 def _offer(url: str, *, sole: bool) -> str:
@@ -143,6 +145,9 @@ class _Reader:
             return
         variant, offers = _label(version), {*_offers(install, name)}
         direct = any(one.url for one in wishes)
+        declared.from_pypi.discard(name)
+        if not direct and not version.local and (install.torch_backend or not {"other", "unset"} & offers):
+            declared.from_pypi.add(name)
         # Where torch's own index is missing from the file, it is given elsewhere, and serves the companions too.
         plain = offers == {"pypi"} and not direct and not (declared.torch and declared.torch.lacks)
         if name in self.companions and variant is None and plain:

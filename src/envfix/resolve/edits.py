@@ -84,7 +84,7 @@ class Reviewer:
                 severity="warning" if one.severity == "error" else "note",
                 evidence=(*one.evidence, Evidence(doubt, label="unless")),
             )
-            if "torch " in one.title
+            if "torch " in one.title or "Triton" in one.title
             else one
             for one in findings
         ]
@@ -106,7 +106,7 @@ class Reviewer:
     def _addon_majors(self) -> Iterator[Finding]:
         for row in self.matrix.rows(AddonMajor):
             package = self.declared.packages.get(row.name)
-            if package is None or package.release is None or package.release.local:
+            if package is None or package.release is None or row.name not in self.declared.from_pypi:
                 continue
             for env in self.fleet:
                 if package.release not in row.versions or not env.driver or env.gpus == ():

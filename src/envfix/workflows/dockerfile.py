@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from envfix.emit.dockerfile import Recipe, build_command, dockerfile_files, is_built, run_command
+from envfix.emit.dockerfile import Recipe, build_command, dockerfile_files, run_command
 from envfix.emit.variables import obstacle
 from envfix.formats.dockerfile import Stage
 from envfix.formats.requirements import wheel_named
@@ -121,7 +121,7 @@ def _vet(name: str, lock: Lock, fleet: Fleet, matrix: Matrix, cuda: Version | No
 
 def _system_packages(lock: Lock, features: Set[str], *, gpu: bool, gcc: int | None) -> Iterator[str]:
     packages = lock.plan.packages
-    builds = any(map(is_built, packages))
+    builds = any(one.from_source for one in packages)
     if gpu or builds:
         yield from ("gcc", "g++", "libc6-dev")
     if gcc:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from envfix.matrix.store import load_matrix
 from envfix.model.errors import InputError
-from envfix.model.findings import Report
+from envfix.model.findings import Finding, Report
 from envfix.model.request import PathLike, Target
+from envfix.problems.catalogue import root_causes_first
 from envfix.resolve.advice import diagnose
 from envfix.workflows.glance import glance
 from envfix.workflows.project import ignored
@@ -42,5 +43,12 @@ def doctor(
         if dockerfile is None:
             return review_requirements(requirement_files, target, matrix, ignored(ignore), pypi_only)
         return review_dockerfile(Path(dockerfile), build_args or {}, stage, target, matrix, ignored(ignore), pypi_only)
-    fleet = gather(target, matrix)
-    return replace(diagnose(fleet, matrix, ignore=ignored(ignore), pypi_only=pypi_only), stack=glance(fleet))
+    of_nodes: list[Finding] = []
+    fleet, silenced = gather(target, matrix, unreadable=of_nodes), ignored(ignore)
+    report = diagnose(fleet, matrix, ignore=silenced, pypi_only=pypi_only)
+    if target.snapshots:
+        from envfix.checks.cluster import compare
+
+        of_nodes += compare(fleet, matrix)
+    findings = (*report.findings, *(finding for finding in of_nodes if finding.id not in silenced))
+    return replace(report, findings=root_causes_first(findings), stack=glance(fleet))

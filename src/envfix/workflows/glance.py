@@ -12,7 +12,9 @@ _SHOWN = ("torchvision", "torchaudio", "triton", "numpy", "deepspeed", "deep-ep"
 def glance(fleet: Fleet) -> tuple[Evidence, ...]:
     lines = {(line.label, line.text): line for env in fleet for line in _lines(env)}
     labels = list(dict.fromkeys(label for label, _ in lines))
-    return tuple(sorted(lines.values(), key=lambda line: labels.index(line.label)))
+    nodes = len({env.host.name for env in fleet if env.host.name})
+    count = [Evidence(str(nodes), label="nodes")] if nodes > 1 else []
+    return (*count, *sorted(lines.values(), key=lambda line: labels.index(line.label)))
 
 
 def _lines(env: Snapshot) -> Iterator[Evidence]:
