@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 from urllib.parse import quote, unquote, urlsplit
 
 from envfix.index.fetch import at_path, fetch
@@ -16,6 +17,7 @@ from envfix.model.plan import Artifact, PackageChange, Plan
 from envfix.model.request import Progress
 
 _AT_ONCE = 4
+_PROGRESS_STEP = 64 << 20
 
 
 def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: Progress) -> Plan:
@@ -23,13 +25,25 @@ def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: 
     files: dict[str, Artifact] = {}
     _each_file(plan, lambda artifact: files.setdefault(artifact.filename, artifact))
 
+    abandoned = Event()
+
     def bring(number: int, artifact: Artifact) -> Artifact:
+        told = 0
+
+        def arrived(size: int) -> None:
+            nonlocal told
+            if abandoned.is_set():
+                raise CancelledError
+            if size - told >= _PROGRESS_STEP:
+                told, whole = size, f" of {artifact.size >> 20}" if artifact.size else ""
+                progress(f"downloading {artifact.filename}: {size >> 20}{whole} MiB")
+
         progress(f"downloading {artifact.filename} ({number} of {len(files)})")
         if artifact.commit:
             path = pack(artifact, folder, settings)
             return at_path(replace(artifact, filename=path.name), path)
         if artifact.is_wheel:
-            return at_path(artifact, fetch(artifact, folder, settings, progress))
+            return at_path(artifact, fetch(artifact, folder, settings, arrived))
         return at_path(artifact, archive_here(artifact, folder, settings))
 
     pool = ThreadPoolExecutor(_AT_ONCE)
@@ -40,6 +54,7 @@ def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: 
     except OSError as error:
         raise WorkError(f"cannot download to {folder}: {error.strerror}") from error
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
     return _each_file(plan, lambda artifact: here[artifact.filename])
 

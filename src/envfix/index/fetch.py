@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,11 +14,9 @@ from envfix.index.http import client
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import InputError, WorkError
 from envfix.model.plan import Artifact
-from envfix.model.request import Progress, silent
 from envfix.model.text import without_credentials
 
 _ATTEMPTS = 4
-_PROGRESS_STEP = 64 << 20
 
 
 def sha256_of(path: Path) -> str:
@@ -38,8 +37,10 @@ def at_path(artifact: Artifact, path: Path) -> Artifact:
     return replace(artifact, url=path.absolute().as_uri(), sha256=digest, size=path.stat().st_size, commit=None)
 
 
-def fetch(artifact: Artifact, folder: Path, settings: IndexSettings, progress: Progress = silent) -> Path:
-    """A file gets its name in `folder` only once it is whole and right."""
+def fetch(
+    artifact: Artifact, folder: Path, settings: IndexSettings, arrived: Callable[[int], None] | None = None
+) -> Path:
+    """A file gets its name in `folder` only once it is whole and right. `arrived` is told the bytes so far."""
     name = artifact.filename
     if name != os.path.basename(name) or name.startswith(".") or not name:
         raise InputError(f"{name!r} is no name for a package's file")
@@ -55,7 +56,7 @@ def fetch(artifact: Artifact, folder: Path, settings: IndexSettings, progress: P
             if local:
                 shutil.copyfile(local, partial)
             else:
-                _download(artifact, partial, settings, progress)
+                _download(artifact, partial, settings, arrived)
             if artifact.sha256 in (None, found := sha256_of(partial)):
                 return partial.replace(path)
             partial.unlink()
@@ -64,7 +65,9 @@ def fetch(artifact: Artifact, folder: Path, settings: IndexSettings, progress: P
     raise WorkError(f"{name} has the hash {found}, not {artifact.sha256}", "it changed, or was damaged on its way")
 
 
-def _download(artifact: Artifact, partial: Path, settings: IndexSettings, progress: Progress) -> None:
+def _download(
+    artifact: Artifact, partial: Path, settings: IndexSettings, arrived: Callable[[int], None] | None
+) -> None:
     import httpx
 
     if settings.offline:
@@ -83,9 +86,8 @@ def _download(artifact: Artifact, partial: Path, settings: IndexSettings, progre
                 with partial.open("ab" if resumed else "wb") as file:
                     for block in response.iter_raw():
                         file.write(block)
-                        if file.tell() % _PROGRESS_STEP < len(block):
-                            whole = f" of {artifact.size >> 20}" if artifact.size else ""
-                            progress(f"downloading {artifact.filename}: {file.tell() >> 20}{whole} MiB")
+                        if arrived:
+                            arrived(file.tell())
                 return
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)

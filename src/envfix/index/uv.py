@@ -70,7 +70,7 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
         if list(arguments[:2]) == ["pip", "compile"]:
             # Gigabytes of torch are not fetched for a source's metadata: its build fails, and envfix reads it instead.
             Path(folder, "no-torch.txt").write_text("torch<0", encoding="utf-8")
-            limits = (os.path.join(folder, "no-torch.txt"), *variables.get("UV_BUILD_CONSTRAINT", "").split())
+            limits = (Path(folder, "no-torch.txt").as_uri(), *variables.get("UV_BUILD_CONSTRAINT", "").split())
             options += [f"--build-constraints={path}" for path in limits]
         done = subprocess.run(
             [_executable(), *arguments, *options],

@@ -103,11 +103,13 @@ def _tools(
 def _architecture_variables(
     case: Case, change: PackageChange, recipe: BuildRecipe | None, torch: Torch
 ) -> dict[str, str]:
-    """The fleet's GPUs, and on this machine also those that the user lists for the rest of their cluster."""
+    """The fleet's GPUs. Other nodes may share the environment, so also those that it had code for or the user lists."""
     gpus = _fleet_gpus(case)
     entries = listed_archs(case.env) if case.env.origin == "live" or not gpus else {}
     users = {entry: arch for entry, arch in entries.items() if arch and _nvcc_knows(case, torch, arch.capability)}
-    wanted = {*gpus, *(arch.capability for arch in users.values())}
+    addons = case.env.linking.addons if case.env.linking else ()
+    had = [arch for one in addons if one.name == change.name for arch in one.archs or ()]
+    wanted = {*gpus, *(arch.capability for arch in (*users.values(), *had))}
     wanted = wanted or {arch.capability for arch in torch_archs(case.env, case.matrix, torch) or ()}
     targets = {gpu: _target(case, gpu, recipe, torch) for gpu in wanted}
     chosen = sorted({target for target in targets.values() if target})
@@ -140,6 +142,11 @@ def _target(case: Case, gpu: Capability, recipe: BuildRecipe | None, torch: Torc
     return max((one.capability for one in plain if coverage(case.matrix, (one,), gpu) == "cubin"), default=None)
 
 
+def gpus_left_out(case: Case, change: PackageChange, torch: Torch) -> list[str]:
+    recipe = build_recipe(case.matrix, change.name, Version(change.new or "0"))
+    return [gpu.sm for gpu in _fleet_gpus(case) if not _target(case, gpu, recipe, torch)]
+
+
 def _notes(case: Case, change: PackageChange, torch: Torch | None) -> Iterator[str]:
     build = change.build
     if build is None:
@@ -154,8 +161,7 @@ def _notes(case: Case, change: PackageChange, torch: Torch | None) -> Iterator[s
             f"{change.name} is compiled against torch {torch} for {archs}, which takes nvcc {torch.cuda.major}.x, "
             "a C++ compiler and Python's headers where it is installed"
         )
-        recipe = build_recipe(case.matrix, change.name, Version(change.new or "0"))
-        if left_out := [gpu.sm for gpu in _fleet_gpus(case) if not _target(case, gpu, recipe, torch)]:
+        if left_out := gpus_left_out(case, change, torch):
             yield f"{change.name} cannot be built for {listed(left_out)}, and will not run there"
     elif build.needs_torch:
         yield f"{change.name} is built from source against torch {torch}"

@@ -13,7 +13,7 @@ from envfix.model.versions import series
 from envfix.problems.libraries import ADDON_ABI_MISMATCH, ADDON_CUDA_MISMATCH, ADDON_NO_GPU_CODE, ADDON_TORCH_MISMATCH
 from envfix.resolve.attempt import Solution
 from envfix.resolve.buildable import obstacles
-from envfix.resolve.builds import planned, users_settings
+from envfix.resolve.builds import gpus_left_out, planned, users_settings
 from envfix.resolve.case import Case
 
 _CURED_BY_A_BUILD = {
@@ -73,6 +73,8 @@ def _again(case: Case, solution: Solution, package: Package, reason: str) -> Pac
         return None
     change = PackageChange(package.name, "reinstall", version, None, version, None, reason, version, (artifact,))
     change = planned(case, solution, change)
+    if solution.torch and solution.torch.cuda and (left_out := gpus_left_out(case, change, solution.torch)):
+        raise EnvfixError(f"it has no code for {listed(left_out)}")
     if found := obstacles(change, case.env, case.matrix, solution.torch):
         raise EnvfixError(found[0].title)
     return change if change.build and change.build.needs_torch else None
