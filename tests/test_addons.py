@@ -146,7 +146,8 @@ def test_a_described_target_is_judged_by_its_own_glibc(crowded):
 
 
 @pytest.fixture
-def small(venv, tmp_path):
+def small(venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # `large` tests share one that knows the real torch
     folder = linked.linked_torch(tmp_path / "w")
 
     def add(name, files, version="1.0", **options):
@@ -214,3 +215,16 @@ def test_gpu_code_is_read_as_nvcc_was_told_to_make_it(small, tmp_path):
     venv = small("kernels", {"kernels/libk.so": linked.cuda_library(tmp_path / "k.so", *targets)})
     (addon,) = examine(venv)[0].linking.addons
     assert sorted(map(str, addon.archs)) == sorted(targets)
+
+
+@pytest.mark.large
+def test_a_new_torch_under_a_compiled_addon_is_rolled_back_with_the_reason(small, tmp_path, monkeypatch):
+    venv = small("fast", {"fast/__init__.py": LOADS, "fast/_C.so": extension()}, requires=["torch"])
+    monkeypatch.setattr(linked, "TORCH_CALL", NEWER_CALL)
+    folder, before = linked.linked_torch(tmp_path / "w", "2.6.0"), venv.tree()
+    run = venv.envfix(
+        "apply", "torch==2.6.0", "--gpu", "H100@580", "--yes", "--offline", "--find-links", folder, "--json"
+    )
+    assert (run.status, run.json["outcome"], venv.tree()) == (1, "rolled-back", before), run.stderr
+    assert "fast 1.0 is built for another torch than 2.6.0" in run.json["reason"]
+    assert any("fast: compiled against torch 2.5.1" in note for note in run.json["notes"])

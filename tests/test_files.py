@@ -33,7 +33,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 
 @pytest.fixture
-def stack(venv, wheels):
+def stack(venv, wheels, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # `large` tests share one that knows the real torch
     stack_wheels(wheels)
     return venv.install("torch==2.6.0", "torchvision==0.21.0", "six==1.0", links=wheels)
 
@@ -186,7 +187,6 @@ def test_metadata_stays_where_the_files_bear_out_neither_version(stack, wheels):
 
 
 @pytest.mark.parametrize("fault", [uv_killed, pip_killed, no_metadata])
-@pytest.mark.large
 def test_a_variant_from_the_pytorch_index_comes_back_as_it_was(venv, wheels, index, fault):
     venv.install("torch==2.11.0+cu128", "--find-links", wheels.parent / "whl/cu128", links=wheels)
     fault(venv, wheels)
