@@ -15,6 +15,7 @@ from envfix.model.network import UNLIMITED, Limit, Network, SharedMemory, Verbs
 from envfix.model.settings import ConfiguredValue, Settings
 from envfix.problems import network as problems
 from envfix.problems.catalogue import Problem
+from envfix.problems.job import stops_job
 from envfix.resolve.select import judge_builds
 from kit.network import adapter, network
 from kit.scenarios import package, scenario
@@ -117,7 +118,7 @@ def test_a_line_of_nccl_conf_is_overridden_because_unsetting_would_not_help(name
     env = node(conf={name: value}, **({name: value} if also_exported else {}))
     (finding,) = found(env)
     assert changes(finding) == {name: new}
-    assert finding.evidence[0].source == ("the environment" if also_exported else "/etc/nccl.conf:1")
+    assert finding.evidence[0].source == ("" if also_exported else "/etc/nccl.conf:1")
     assert found(fixed(env)) == []
 
 
@@ -363,3 +364,10 @@ def test_a_launch_on_one_node_of_a_larger_allocation_needs_no_rdma(variables):
     env = node(network(*EIGHT, memlock=LOW), **variables)
     assert verdicts(replace(env, job=Job())) == [("memlock-too-low", "error")]
     assert verdicts(replace(env, job=Job(nodes=1))) == []
+
+
+@pytest.mark.parametrize(("job", "stops"), [(Job(), False), (Job(launchers=("torchrun",)), True), (Job(ranks=2), True)])
+def test_a_wrong_interface_stops_only_a_job_that_shows_several_ranks(job, stops):
+    env = replace(node(NCCL_SOCKET_IFNAME="eth7"), job=job)
+    (finding,) = found(env)
+    assert stops_job(finding, env) is stops

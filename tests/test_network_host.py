@@ -84,7 +84,8 @@ def test_this_machines_interfaces():
 
 def test_memlock_from_the_files_to_the_finding(machine, tmp_path):
     libraries = verbs_library(tmp_path / "verbs", "mlx5_0")
-    env, report = machine(adapter_files() | process_files(), libraries, nodes=2)
+    libraries += f":{driver_libraries(tmp_path / 'driver')}"
+    env, report = machine(adapter_files() | process_files() | kernel_module("580.65.06"), libraries, nodes=2)
     assert [finding.id for finding in report.of("error")] == ["memlock-too-low"]
     assert decode(Network, encode(env.network)) == env.network
     assert machine(process_files("unlimited", "unlimited"), libraries, nodes=2)[1].ok

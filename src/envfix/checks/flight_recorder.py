@@ -42,7 +42,7 @@ def flight_recorder_records(env: Snapshot, matrix: Matrix) -> Findings:
     elif TYPO in sizes:
         title, severity = f"nothing reads {TYPO}; the name is {OLD}", "note" if read else "warning"
     elif missing and (sizes or "flight-recorder" in env.job.features):
-        title, severity = f"the flight recorder is on; set {listed(missing)} too, to suit every release", "note"
+        title, severity = f"the flight recorder is on, but other releases need {listed(missing)}", "note"
     else:
         return
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import nccl_version, needs
-from envfix.checks.nccl_settings import NameList, as_set, setting, unsetting, without_stray_characters
+from envfix.checks.nccl_settings import NameList, setting, unsetting, without_stray_characters
+from envfix.checks.setting import shown
 from envfix.matrix.network import nccl_does
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence
@@ -44,7 +45,7 @@ def nccl_finds_an_interface(env: Snapshot, matrix: Matrix) -> Findings:
     selected = _selected(env, value)
     if any(one.running for one in selected):
         return
-    evidence = [as_set(env, _NCCL), _available(_interfaces(env))]
+    evidence = [shown(env, _NCCL), _available(_interfaces(env))]
     fix = unsetting(env, _NCCL, "", "host", "it selects no working interface of this machine")
     if selected:
         # An older NCCL takes the interface anyway, and its address still answers on this node.
@@ -57,7 +58,7 @@ def nccl_finds_an_interface(env: Snapshot, matrix: Matrix) -> Findings:
     if len(tidy) > 1 and any(one.running for one in _selected(env, tidy)):
         fix = setting(env, _NCCL, tidy, "auto", "host", "NCCL reads quotes and spaces as part of a name")
     elif any(one.running for one in _selected(env, value, any_family=True)):
-        evidence.insert(1, as_set(env, _FAMILY))
+        evidence.insert(1, shown(env, _FAMILY))
         fix = unsetting(env, _FAMILY, "", "job", "the chosen interfaces have no address of that family")
     yield NCCL_INTERFACE_MISSING.found(
         f"{_NCCL} selects no interface of this machine", *evidence, fix=fix, subject=_NCCL
@@ -80,7 +81,7 @@ def other_nodes_can_reach_nccl(env: Snapshot, matrix: Matrix) -> Findings:
     else:
         fix = unsetting(env, _NCCL, "", "host", reason)
     title = f"{_NCCL} makes NCCL listen on {loopback}, in a job on several nodes"
-    yield NCCL_ON_LOOPBACK.found(title, as_set(env, _NCCL), _available(_interfaces(env)), fix=fix, subject=_NCCL)
+    yield NCCL_ON_LOOPBACK.found(title, shown(env, _NCCL), _available(_interfaces(env)), fix=fix, subject=_NCCL)
 
 
 @check(GLOO_INTERFACE_MISSING)
@@ -107,7 +108,7 @@ def gloo_finds_its_interfaces(env: Snapshot, matrix: Matrix) -> Findings:
     )
     yield GLOO_INTERFACE_MISSING.found(
         f"{_GLOO} names {listed(list(map(repr, missing)), most=3)}, which this machine lacks or has no address on",
-        as_set(env, _GLOO),
+        shown(env, _GLOO),
         _available(_interfaces(env)),
         fix=fix,
         subject=_GLOO,

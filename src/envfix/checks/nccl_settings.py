@@ -1,9 +1,10 @@
 """NCCL's variables as NCCL reads them, and changes to them that also beat nccl.conf."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from envfix.model.findings import Evidence, Fix, FixKind, Scope, VariableChange
+from envfix.checks.setting import leading_number, set_to
+from envfix.model.findings import Fix, FixKind, Scope
 from envfix.model.snapshot import Snapshot
 
 
@@ -23,17 +24,12 @@ class NameList:
 
     def matches(self, entry: str, name: str, port: int | None = None) -> bool:
         prefix, wanted, *_ = [*entry.split(":"), ""]
-        if port is not None and wanted and _leading_number(wanted) not in (port, -1):
+        if port is not None and wanted and (leading_number(wanted) or 0) not in (port, -1):
             return False
         return name == prefix if self.exact else name.startswith(prefix)
 
     def selects(self, name: str, port: int | None = None) -> bool:
         return (not self.entries or any(self.matches(entry, name, port) for entry in self.entries)) != self.excludes
-
-
-def _leading_number(text: str) -> int:
-    digits = re.match(r"\s*[-+]?[0-9]{1,18}", text)
-    return int(digits[0]) if digits else 0
 
 
 def number(env: Snapshot, name: str) -> int | None:
@@ -49,17 +45,9 @@ def without_stray_characters(value: str) -> str:
     return re.sub(r"""[\s"']""", "", value)
 
 
-def as_set(env: Snapshot, name: str) -> Evidence:
-    configured = env.settings.nccl_conf.get(name) if env.settings and name not in (env.variables or {}) else None
-    return Evidence(f"{name}={env.variable(name)}", configured.source if configured else "the environment")
-
-
 def setting(env: Snapshot, name: str, value: str | None, kind: FixKind, scope: Scope, reason: str) -> Fix:
-    change = VariableChange(name, (env.variables or {}).get(name), value, scope, reason)
-    summary = f"unset {name}" if value is None else f"set {name}={value}" if value else f"set {name} to nothing"
-    if env.settings and (configured := env.settings.nccl_conf.get(name)):
-        summary += f", which overrides {configured.source}"
-    return Fix(kind, summary, env=(change,))
+    fix, configured = set_to(env, name, value, kind, scope, reason), env.settings and env.settings.nccl_conf.get(name)
+    return replace(fix, summary=f"{fix.summary}, which overrides {configured.source}") if configured else fix
 
 
 def unsetting(env: Snapshot, name: str, neutral: str, scope: Scope, reason: str) -> Fix:

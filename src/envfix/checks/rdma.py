@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import nccl_version, needs
-from envfix.checks.nccl_settings import NameList, as_set, number, setting, unsetting, without_stray_characters
+from envfix.checks.nccl_settings import NameList, number, setting, unsetting, without_stray_characters
+from envfix.checks.setting import shown
 from envfix.matrix.network import nccl_does
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Fix
@@ -83,7 +84,7 @@ def _obstacle(env: Snapshot, network: Network) -> tuple[Evidence, Fix] | None:
 
 def _why_no_infiniband(env: Snapshot) -> Evidence | None:
     if number(env, _DISABLE):
-        return as_set(env, _DISABLE)
+        return shown(env, _DISABLE)
     network = rdma_network(env)
     if not network.rdma_devices:
         return Evidence("no RDMA device", SYSFS)
@@ -112,10 +113,10 @@ def forced_network_exists(env: Snapshot, matrix: Matrix) -> Findings:
         neutral = "IB" if nccl_ports(env) and not number(env, _DISABLE) else "Socket"
         fix = unsetting(env, _NET, neutral, "job", "this machine cannot use that network")
         title = f"{_NET}={value} asks for a network that this machine cannot use"
-        yield NCCL_NET_UNAVAILABLE.found(title, as_set(env, _NET), cause, fix=fix, subject=_NET)
+        yield NCCL_NET_UNAVAILABLE.found(title, shown(env, _NET), cause, fix=fix, subject=_NET)
     elif tidy != value:
         fix = setting(env, _NET, tidy, "auto", "host", "NCCL reads quotes and spaces as part of the name")
-        yield NCCL_NET_UNAVAILABLE.found(f"{_NET} has stray characters", as_set(env, _NET), fix=fix, subject=_NET)
+        yield NCCL_NET_UNAVAILABLE.found(f"{_NET} has stray characters", shown(env, _NET), fix=fix, subject=_NET)
 
 
 @check(RDMA_UNUSABLE)
@@ -138,10 +139,10 @@ def named_adapters_are_up(env: Snapshot, matrix: Matrix) -> Findings:
     if not network.rdma_devices:
         fix = give_rdma_devices(env.host) if env.host.container else None
         title = f"{_HCA} names adapters, and this machine shows none"
-        yield NCCL_HCA_MISSING.found(title, as_set(env, _HCA), Evidence("no RDMA device", SYSFS), fix=fix, subject=_HCA)
+        yield NCCL_HCA_MISSING.found(title, shown(env, _HCA), Evidence("no RDMA device", SYSFS), fix=fix, subject=_HCA)
     if not usable:
         return
-    evidence = as_set(env, _HCA), Evidence(listed(list(usable), most=12), "active ports", "have")
+    evidence = shown(env, _HCA), Evidence(listed(list(usable), most=12), "active ports", "have")
     names, tidy = NameList.parse(value), without_stray_characters(value)
     ports = [(device.name, port.number) for device in network.usable_rdma for port in device.ports or () if port.active]
     idle = [entry for entry in names.entries if not any(names.matches(entry, *port) for port in ports)]
@@ -182,7 +183,7 @@ def gid_exists(env: Snapshot, matrix: Matrix) -> Findings:
     entries = "; ".join(f"{key}: {kind}" for key, kind in list(tables[lacking[0]].items())[:8])
     yield NCCL_GID_MISSING.found(
         f"{listed(lacking, most=4)} has no GID at index {index}",
-        as_set(env, _GID),
+        shown(env, _GID),
         Evidence(entries or "an empty table", lacking[0], "have"),
         fix=fix,
         subject=_GID,
@@ -205,7 +206,7 @@ def adapters_reach_gpu_memory(env: Snapshot, matrix: Matrix) -> Findings:
     yield GPUDIRECT_OFF.found(
         "GPUDirect RDMA is not available",
         Evidence("nvidia_peermem is not loaded", "/sys/module"),
-        as_set(env, "NCCL_DMABUF_ENABLE") if offered else Evidence("CUDA offers no DMA-BUF"),
+        shown(env, "NCCL_DMABUF_ENABLE") if offered else Evidence("CUDA offers no DMA-BUF"),
         fix=Fix("manual", GPUDIRECT_OFF.remedy, ("sudo modprobe nvidia_peermem",)),
         severity="error" if deepep and "deepep" in env.job.features and not offered else None,
     )
@@ -221,5 +222,5 @@ def efa_has_its_plugin(env: Snapshot, matrix: Matrix) -> Findings:
         yield EFA_PLUGIN_MISSING.found(
             "this machine has EFA, and NCCL finds no plugin for it",
             Evidence(_named(adapters), SYSFS),
-            as_set(env, "NCCL_NET_PLUGIN") if named else Evidence("no libnccl-net.so on the library path"),
+            shown(env, "NCCL_NET_PLUGIN") if named else Evidence("no libnccl-net.so on the library path"),
         )

@@ -37,6 +37,7 @@ JOB_CRASHED = Problem(
 
 _OPTIONAL_LAYERS = (Layer.PACKAGES, Layer.TOOLCHAIN)
 _GPU_LAYERS = (Layer.DRIVER, Layer.BUILD)
+_READ_BY_COLLECTIVES = ("NCCL_", "TORCH_NCCL_", "GLOO_")
 # The start of an id names the part that is broken. With each, the feature that cannot do without it.
 _OPTIONAL_PARTS: dict[str, Feature | None] = {
     "addon": None,
@@ -58,6 +59,10 @@ def stops_job(finding: Finding, env: Snapshot) -> bool:
     for start, feature in _OPTIONAL_PARTS.items():
         if finding.id.startswith(start):
             return feature in env.job.features
+    job = env.job
+    alone = not (job.launchers or job.features or job.parallel) and (job.ranks or 1) == 1
+    if alone and finding.subject.startswith(_READ_BY_COLLECTIVES):
+        return False
     layer = catalogue()[finding.id].layer
     wants_no_gpu = env.variable("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return layer not in _OPTIONAL_LAYERS and not (wants_no_gpu and layer in _GPU_LAYERS)
