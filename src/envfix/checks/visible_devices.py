@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from envfix.checks.driver import CUDA_NO_DEVICE
 from envfix.checks.engine import Findings, check
-from envfix.checks.setting import bare, leading_number, respelt, set_to, shown, targets_nvidia
+from envfix.checks.setting import leading_number, respelt, set_to, shown, targets_nvidia
 from envfix.matrix.store import Matrix
+from envfix.model.devices import hides_gpus
 from envfix.model.findings import Evidence, Fix
 from envfix.model.machine import Driver, Gpu
 from envfix.model.snapshot import Snapshot
@@ -29,7 +30,6 @@ from envfix.problems.variables import (
 
 NAME = "CUDA_VISIBLE_DEVICES"
 _ORDERS = ("PCI_BUS_ID", "FASTEST_FIRST")
-_ON_PURPOSE = re.compile(r"(|-[1-9][0-9]*(,.*)?|none|void|cpu|nodevfiles)", re.I | re.S)
 _UUID = ("GPU-", "MIG-")
 _MOST_GPUS = 1024
 
@@ -97,7 +97,7 @@ def visible_devices_exist(env: Snapshot, matrix: Matrix) -> Findings:
     if value is None or gpus == () or not targets_nvidia(env):
         return
     evidence = [shown(env, NAME)]
-    if _ON_PURPOSE.fullmatch(bare(value)):
+    if hides_gpus(value):
         yield GPUS_HIDDEN.found(f"{NAME} hides every GPU", *evidence, subject=NAME)
         return
     if gpus:
