@@ -35,14 +35,16 @@ def change(made, name):
     return next(one for one in made.packages if one.name == name)
 
 
-def test_an_unknown_extension_is_planned_without_fetching_torch(plan, wheels, index):
-    make_sdist(wheels, "ext", "1.0", requires=["six"], build_requires=["torch", "numpy"], files=KERNEL)
+def test_an_unknown_extension_is_planned_without_running_its_build(plan, wheels, tmp_path):
+    setup = f"import torch\nopen({str(tmp_path / 'ran')!r}, 'w')"
+    make_sdist(wheels, "ext", "1.0", setup, requires=["six"], build_requires=["torch", "numpy"], files=KERNEL)
     made = plan("ext", gpus=("H100@580", "A100@580"))
     build = made.packages[-1].build
     assert (build.needs_torch, build.cuda, build.variables) == (True, True, {"TORCH_CUDA_ARCH_LIST": "8.0;9.0"})
     assert [tool.name for tool in build.requires] == ["ninja", "numpy", "setuptools", "wheel"]
     assert (change(made, "torch").new, change(made, "six").new) == ("2.11.0", "1.17")
     assert "nvcc 13.x" in made.notes[0]
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_build_that_fails_for_another_reason_is_not_papered_over(plan, wheels):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from urllib.parse import quote, unquote, urlsplit
 
 from envfix.index.fetch import at_path, fetch
@@ -25,7 +25,11 @@ def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: 
     files: dict[str, Artifact] = {}
     _each_file(plan, lambda artifact: files.setdefault(artifact.filename, artifact))
 
-    abandoned = Event()
+    abandoned, speaking = Event(), Lock()
+
+    def tell(step: str) -> None:
+        with speaking:
+            progress(step)
 
     def bring(number: int, artifact: Artifact) -> Artifact:
         told = 0
@@ -36,9 +40,9 @@ def download_files(plan: Plan, folder: Path, settings: IndexSettings, progress: 
                 raise CancelledError
             if size - told >= _PROGRESS_STEP:
                 told, whole = size, f" of {artifact.size >> 20}" if artifact.size else ""
-                progress(f"downloading {artifact.filename}: {size >> 20}{whole} MiB")
+                tell(f"downloading {artifact.filename}: {size >> 20}{whole} MiB")
 
-        progress(f"downloading {artifact.filename} ({number} of {len(files)})")
+        tell(f"downloading {artifact.filename} ({number} of {len(files)})")
         if artifact.commit:
             path = pack(artifact, folder, settings)
             return at_path(replace(artifact, filename=path.name), path)
