@@ -86,7 +86,8 @@ def _tools(
     roots = [line for line in lines if (root := parse_requirement(line)) and applies(root, case.env.markers)]
     after = outcome(case.env, solution.changes, solution.torch).installed.values()
     present = [Package(one.name, one.version) for one in after if one.release and re.fullmatch(r"[a-z0-9-]+", one.name)]
-    query = Query(roots, excludes=["torch"], installed=present if beside_torch else ())
+    kept = {name: one for name, one in case.wanted.preferred.items() if name != "torch"}
+    query = Query(roots, excludes=["torch"], installed=present if beside_torch else (), preferred=kept)
     try:
         answer = close(query, case.env, case.settings) if roots else {}
     except NoSolutionError as error:
