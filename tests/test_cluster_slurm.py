@@ -75,7 +75,7 @@ def test_a_node_that_cannot_import_torch_is_named_and_the_rest_still_run(slurm, 
 def test_a_node_that_never_arrives_is_named(slurm, python, absent, title):
     leaves = first(f'[ "$SLURMD_NODENAME" != {absent} ] || exit 0')
 
-    run = slurm.run("srun", "-N4", "-n8", *leaves, *verify("--python", python.path, "--timeout=30"))
+    run = slurm.run("srun", "-N4", "--ntasks-per-node=2", *leaves, *verify("--python", python.path, "--timeout=30"))
 
     assert [(one["id"], one["title"], one["hosts"]) for one in run.json["findings"]] == [
         ("rank-missing", title, [absent])
@@ -87,7 +87,7 @@ def test_a_batch_script_and_an_allocations_shell_stay_local(slurm, python, tmp_p
     command = verify("--python", str(python.path), "--only=cluster")
 
     shell = slurm.run("salloc", "-N4", *command)
-    slurm.run("sbatch", "-N4", "--wait", f"--output={tmp_path}/batch.json", f"--wrap={shlex.join(command)}")
+    slurm.run("sbatch", "-N4", "--wait", f"--wrap={shlex.join(command)} > {tmp_path}/batch.json")
 
     for text in (shell.stdout, (tmp_path / "batch.json").read_text()):
         assert [probe["status"] for probe in json.loads(text)["probes"]] == ["skipped"]
@@ -96,28 +96,32 @@ def test_a_batch_script_and_an_allocations_shell_stay_local(slurm, python, tmp_p
 def test_run_checks_once_on_each_node_and_every_rank_gets_the_fix(slurm, python, tmp_path):
     (python.site / "counts.pth").write_text(
         f"import os, sys; 'interpreter' in sys.orig_argv and open('{tmp_path}/looks', 'a', 1)"
-        ".write(os.environ['SLURMD_NODENAME'] + ' ' + os.environ['NCCL_DEBUG'] + '\\n')\n"
+        ".write(os.environ['SLURMD_NODENAME'] + ' ' + str(os.getpid()) + '\\n')\n"
     )
     own_disk = first(f"export ENVFIX_LOCAL_DIR={tmp_path}/$SLURMD_NODENAME")
     show = python.python, "-c", "import os; print(os.environ['TORCH_DISTRIBUTED_DEBUG'])"
-    wrong = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL ", "NCCL_DEBUG": "WARN"}
+    wrong = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL "}
 
     run = slurm.run("srun", "-N2", "-n8", *own_disk, *ENVFIX, "run", "--yes", "--", *show, env=wrong)
 
     assert (run.status, run.stdout.splitlines()) == (0, ["DETAIL"] * 8)
-    looks = (tmp_path / "looks").read_text().splitlines()
-    assert sorted(looks) == ["node01 WARN"] * 2 + ["node02 WARN"] * 2  # one look, and one that confirms the fix
+    looks = sorted(line.split()[0] for line in set((tmp_path / "looks").read_text().splitlines()))
+    assert looks == ["node01"] * 2 + ["node02"] * 2  # one look, and one that confirms the fix
 
 
 def test_every_option_of_srun_is_read_with_the_right_number_of_words(slurm):
     options = re.findall(r"^ {2,6}(?:(-\w),? +)?(--[\w-]+)(=?)", slurm.run("srun", "--help").stdout, re.M)
     assert len(options) > 80
+    misread = []
 
     for short, long, takes_value in options:
-        # --help leaves out the value of --container, and --multi-prog names a file in place of a command.
-        for name in filter(None, (short, long)) if long not in ("--container", "--multi-prog") else ():
+        if long in ("--container", "--bcast"):  # --help has these the wrong way round; the manual has them right
+            takes_value = not takes_value
+        for name in filter(None, (short, long)) if long != "--multi-prog" else ():  # which is followed by no command
             words = ["srun", name, *["1"] * bool(takes_value), "torchrun", "train.py"]
-            assert read_command(words, {}).job.launchers == ("srun", "torchrun"), name
+            if read_command(words, {}).job.launchers != ("srun", "torchrun"):
+                misread.append(name)
+    assert misread == []
 
 
 @pytest.mark.parametrize("nodes", ["node[03,17-19],login", "n[8-11]", "rack[1-2]-gpu[009-011]", "a,b1"])

@@ -33,6 +33,7 @@ def _digest(value: object) -> str:
 
 def circumstances(environ: Mapping[str, str], *, devices: bool = True) -> object:
     """All of a process's state that can change what the checks see."""
+    environ = {"TMPDIR": "/tmp", **environ}  # Slurm sets this default for the first rank of a node only
     names = [name for name in environ if not _NUMBERING.fullmatch(name) and (devices or not _DEVICES.fullmatch(name))]
     limits = [resource.getrlimit(one) for one in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_NOFILE)]
     return {name: environ[name] for name in names}, os.getcwd(), limits, os.stat("/").st_dev
