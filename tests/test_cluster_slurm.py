@@ -114,11 +114,11 @@ def test_every_option_of_srun_is_read_with_the_right_number_of_words(slurm):
     assert len(options) > 80
     misread = []
 
-    for short, long, takes_value in options:
-        if long in ("--container", "--bcast"):  # --help has these the wrong way round; the manual has them right
-            takes_value = not takes_value
+    for short, long, equals in options:
+        # --help has two the wrong way round, which the manual has right.
+        takes_value = bool(equals) != (long in ("--container", "--bcast"))
         for name in filter(None, (short, long)) if long != "--multi-prog" else ():  # which is followed by no command
-            words = ["srun", name, *["1"] * bool(takes_value), "torchrun", "train.py"]
+            words = ["srun", name, *["1"] * takes_value, "torchrun", "train.py"]
             if read_command(words, {}).job.launchers != ("srun", "torchrun"):
                 misread.append(name)
     assert misread == []

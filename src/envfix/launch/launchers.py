@@ -18,8 +18,8 @@ _SRUN_FLAGS = (
     "E H I K O Q V X Z k l s u v h contiguous disable-status exact exclusive external-launcher help hold immediate "
     "kill-on-bad-exit label multi-prog nice no-allocate no-kill overcommit overlap oversubscribe preserve-env "
     "propagate pty quiet quit-on-interrupt reboot resv-ports spread-job test-only unbuffered use-min-nodes verbose "
-    "x11 bcast compress send-libs container-writable container-readonly container-mount-home no-container-mount-home "
-    "container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint usage"
+    "usage version x11 bcast compress send-libs container-writable container-readonly container-mount-home "
+    "no-container-mount-home container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint"
 )
 
 
