@@ -71,7 +71,8 @@ def test_a_slow_node_and_one_with_another_package_version_are_named(network, pyt
 
 @pytest.mark.parametrize("victim", [1, 5], ids=["beside rank 0", "on another node"])
 def test_a_killed_rank_is_named_and_not_the_one_that_torchrun_then_stops(network, python, tmp_path, victim):
-    noting = ["sh", "-c", f'echo $$ > {tmp_path}/pid-$RANK; exec "$@"', "sh"]
+    noting = ["sh", tmp_path / "note-pid"]  # a file, because torchrun rewrites `$$` in arguments
+    noting[1].write_text(f'echo $$ > {tmp_path}/pid-$RANK; exec "$@"')
     started = network.torchrun([[*noting, *verify(python, "--only=cluster")]] * 4, ranks_per_node=2)
     until(lambda: "running collectives" in started[0].err.read_text(), "the collectives")
 

@@ -72,7 +72,10 @@ def main(backend: str, leads: bool, local_rank: int, folder: str) -> dict[str, o
         # torch would retry in silence; this says at once why the leader cannot be reached.
         socket.create_connection((go["host"], go["port"])).close()
         store = dist.TCPStore(go["host"], go["port"], is_master=False, timeout=PATIENCE)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=PATIENCE)
+    # Wrapped, because torch 2.5 logs the store, and printing a TCPStore raises where an address has no name.
+    dist.init_process_group(
+        backend, store=dist.PrefixStore("job", store), rank=rank, world_size=ranks, timeout=PATIENCE
+    )
     done = exercise(backend, place)
     if go["mesh"] and backend == "nccl":  # Gloo has connected every pair already
         received = torch.zeros(ranks, device=place)
