@@ -43,7 +43,7 @@ def _install(step: Sequence[PackageChange], name: str) -> str:
 
 def requirements_text(lock: Lock, install: Sequence[str]) -> str:
     """A repository has no hash, and pip takes none of its kind beside those that have."""
-    hashed = [one for one in lock.plan.packages if not one.artifacts[0].commit]
+    hashed = [one for one in with_build_tools(lock.plan.packages) if not one.artifacts[0].commit]
     apart = "".join(comment(f"installed apart: {_pin(lock, one)}") for one in lock.plan.packages if one not in hashed)
     return f"{header(lock, install)}\n{requirements_body(lock, hashed)}{apart}"
 

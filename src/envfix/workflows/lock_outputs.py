@@ -1,6 +1,5 @@
 """For each format of a lock: reading the earlier one, rendering the new one, and telling them apart."""
 
-import importlib
 import os
 import re
 from collections.abc import Iterator
@@ -128,7 +127,7 @@ class ImageOutput(Output):
         self._dockerfile, self._fleet, self._matrix, self._image = dockerfile, fleet, matrix, image
 
     def render(self, lock: Lock, asked: LockRequest, progress: Progress, *, check: bool) -> LockFiles:
-        dockerfile = importlib.import_module("envfix.workflows.dockerfile").dockerfile
+        from envfix.workflows.dockerfile import dockerfile
 
         others = dockerfile(lock, self._fleet, self._matrix, self._image, path=self._dockerfile, requirements=self.path)
         pins = requirements_text(lock, ["as the Dockerfile beside it does"])
