@@ -105,6 +105,9 @@ def test_an_override_becomes_uvs_own(project, wheels):
 
     assert project.versions()["nvidia-nccl-cu12"] == "2.30.7"
     assert edit("torch==2.10.0", "deep-ep").outcome == "unchanged"
+    PATH.write_text(PATH.read_text().replace('    "deep-ep",\n', ""))
+    edit()
+    assert "nvidia-nccl" not in PATH.read_text()
 
 
 def test_a_project_is_limited_only_where_uv_cannot_lock_it(project, wheels):

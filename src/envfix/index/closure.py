@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.version import Version
 
 from envfix.formats.toml import read_toml
+from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import PROJECT, run_uv, toml_string
 from envfix.model.errors import InputError
@@ -69,7 +70,8 @@ def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Res
         arguments += [f"--only-binary={name}" for name in settings.only_binary]
         arguments += [f"--no-binary={name}" for name in settings.no_binary]
         offered = replace(settings, find_links=(str(stand_ins), *settings.find_links))
-        run_uv([*arguments, *_target(env)], offered, _SHELL_SETTINGS if settings.for_elsewhere else None)
+        with without_locked_overrides() as project:
+            run_uv([*arguments, *project, *_target(env)], offered, _SHELL_SETTINGS if settings.for_elsewhere else None)
         packages = read_toml(lock, "answer of uv").get("packages", ())
         return {package["name"]: _resolved(package, folder) for package in packages}
 

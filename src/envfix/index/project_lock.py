@@ -3,11 +3,13 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envfix.formats.textfile import read_text
+from envfix.formats.toml import read_toml
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import run_uv
 from envfix.model.errors import WorkError
@@ -36,6 +38,27 @@ def relocked(folder: Path, text: str, indexes: Iterable[tuple[str, str]], settin
         if os.path.basename(name) in answer:
             raise WorkError("the project's paths cannot be locked from a copy")
         return answer
+
+
+@contextmanager
+def without_locked_overrides() -> Iterator[list[str]]:
+    """Options for uv. It obeys the overrides of the project around it, where one of an earlier lock would never end."""
+    paths = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next((path for path in paths if path.is_file()), None)
+    text = read_text(path, "project file") if path else ""
+    own = tuple(f"{name}=={version};" for name, version in re.findall(r"^#   (\S+) (\S+) breaks the pin", text, re.M))
+    if path is None or not own:
+        yield []
+        return
+    import tomlkit
+
+    table = read_toml(path, "project file")
+    uv = table.get("tool", {}).get("uv", {})
+    uv["override-dependencies"] = [line for line in uv.get("override-dependencies", ()) if not line.startswith(own)]
+    with tempfile.TemporaryDirectory(prefix="envfix-") as name:
+        copy = _mirror(path.parent, Path(name).resolve())
+        (copy / "pyproject.toml").write_text(tomlkit.dumps(table), encoding="utf-8")
+        yield [f"--project={copy}"]
 
 
 def _mirror(folder: Path, root: Path) -> Path:
