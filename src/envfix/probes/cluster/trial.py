@@ -1,6 +1,7 @@
 """One rank's torch process for one round. Each round has a new one: a collective that hangs can only be killed."""
 
 import json
+import os
 import signal
 import tempfile
 import threading
@@ -47,7 +48,7 @@ class Trial:
             self._child = Child(
                 [self._python()],
                 "job_rank",
-                {**arguments, "folder": str(self._folder)},
+                {**arguments, "folder": str(self._folder), "parent": os.getpid()},
                 environ={**self._environ, **_VARIABLES, "NCCL_DEBUG_FILE": str(self._folder / "nccl.log")},
                 timeout=3 * self._timeout + 60,  # to start, to wait for the slowest rank, and to run
                 on_exit=lambda _child: ended.set(),

@@ -44,9 +44,10 @@ def measure(place: str, largest: int) -> tuple[int, float]:
     return size, min(timed(size) for _ in range(ROUNDS))
 
 
-def main(backend: str, leads: bool, local_rank: int, folder: str) -> dict[str, object]:
+def main(backend: str, leads: bool, local_rank: int, folder: str, parent: int) -> dict[str, object]:
     with contextlib.suppress(AttributeError):  # a rank that is killed must not leave this one holding a GPU
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    os.kill(parent, 0)  # raises where it was killed even before that
     import torch
     import torch.distributed as dist
 
