@@ -1,0 +1,79 @@
+"""A sighting as a finding, in the words of its symptom and with what the facts add."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from envfix.logs.linking import missing_library, overwritten, rebuild, undefined_symbol
+from envfix.logs.reading import Sighting
+from envfix.matrix.store import Matrix
+from envfix.matrix.symptoms import Xid
+from envfix.model.findings import Finding, Fix, Intent
+from envfix.model.snapshot import Snapshot
+from envfix.problems.catalogue import catalogue
+from envfix.problems.logs import PROGRAM_ERROR
+
+# {name}, {name|what to say without it}, or {words that are left out unless <name> is known}.
+_FIELD = re.compile(r"\{(\w+)(?:\|([^{}]*))?\}|\{([^{}<>]*)<(\w+)>([^{}]*)\}")
+
+
+def fill(template: str, values: dict[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1]:
+            return values.get(match[1]) or match[2] or ""
+        return f"{match[3]}{values[match[4]]}{match[5]}" if values.get(match[4]) else ""
+
+    return _FIELD.sub(value, template)
+
+
+def _known_values(env: Snapshot) -> dict[str, str]:
+    values = {
+        "torch": env.torch,
+        "torch_cuda": env.torch and env.torch.cuda,
+        "gpu": env.gpus and env.gpus[0],
+        "driver": env.driver and env.driver.version,
+        "python": env.python and f"{env.python.version.major}.{env.python.version.minor}",
+        "glibc": env.host.glibc,
+    }
+    return {**(env.variables or {}), **{name: str(value) for name, value in values.items() if value}}
+
+
+def finding_of(sighting: Sighting, env: Snapshot, matrix: Matrix) -> Finding | None:
+    """None where a closer look shows that the message is not this symptom's."""
+    symptom, values = sighting.symptom, _known_values(env) | sighting.values
+    problem = catalogue()[symptom.problem]
+    quoted = {name: shlex.quote(value) for name, value in values.items()}
+    summary = fill(symptom.fix, values) or problem.remedy
+    fix = Fix("manual", summary, tuple(fill(command, quoted) for command in symptom.commands))
+    finding = problem.found(
+        fill(symptom.title, values),
+        fix=fix if summary else None,
+        subject=values.get("subject", ""),
+        severity=symptom.severity,
+        detail=fill(symptom.detail, values) or None,
+    )
+    match symptom.action:
+        case "switch-build":
+            return replace(finding, fix=replace(fix, packages=(Intent("switch-build", "torch"),)))
+        case "match-torch":
+            name = values["subject"].lower()
+            return replace(finding, subject=name, fix=replace(fix, packages=(Intent("match-torch", name),)))
+        case "rebuild":
+            return replace(finding, fix=rebuild(values.get("subject") or values.get("file", ""), env, matrix, summary))
+        case "symbol":
+            return undefined_symbol(sighting.values, env, matrix)
+        case "library":
+            return missing_library(sighting.values, env, matrix)
+        case "xid":
+            return _xid(finding, matrix)
+    return (overwritten(symptom.library, env) if symptom.library else None) or finding
+
+
+def _xid(finding: Finding, matrix: Matrix) -> Finding | None:
+    row = next((row for row in matrix.rows(Xid) if int(finding.subject) in row.numbers), None)
+    if row is None:
+        return replace(finding, severity="warning")
+    title = f"Xid {finding.subject}: {row.meaning}"
+    if row.blames == "hardware":
+        return replace(finding, title=title, fix=Fix("manual", row.fix) if row.fix else finding.fix)
+    return PROGRAM_ERROR.found(title, fix=Fix("manual", row.fix)) if row.blames == "program" else None

@@ -1,0 +1,211 @@
+"""One pass over the logs, which keeps the first sight of each symptom and whatever states a fact."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from envfix.logs.facts import FACTS, Facts
+from envfix.logs.files import BLOCK, NotTextError, log_files, name_of, read_blocks
+from envfix.logs.lines import cleaned, speaker
+from envfix.logs.patterns import Pattern
+from envfix.logs.sieve import Hit, Sieve
+from envfix.matrix.store import Matrix
+from envfix.matrix.symptoms import CudaError, Cue, Symptom, symptoms
+from envfix.model.errors import InputError
+from envfix.model.findings import Evidence
+from envfix.model.request import PathLike
+from envfix.model.text import listed, without_credentials
+
+ANY_EXCEPTION = "exception"
+"""The symptom that stands for every message that no other one knows."""
+_MOST_SUBJECTS, _MOST_SPEAKERS, _MOST_PER_LINE = 12, 4096, 64
+_SAME_MESSAGE = 250
+_QUOTED = 280
+_PROGRESS_STEP = 128 << 20
+_ASCII_LOWER = {code: code + 32 for code in range(65, 91)}
+# How programs write a CUDA error's number. The one in brackets after a file's name is a line's.
+_NUMBERED = (
+    r"cuda (?:runtime |driver )?(?:error|failure)(?: code)?[ :=(']{{1,3}}{}\b",
+    r"(?:cuInit|cudaGetDeviceCount|cudaGetDeviceProperties)(?:\(\w?\))?(?: has)? returned:? (?:error )?{}\b",
+    r"already set an error\? Error {}:",
+)
+
+
+@dataclass
+class Sighting:
+    symptom: Symptom
+    values: dict[str, str]
+    """The pattern's named groups."""
+    file: str
+    line: int
+    column: int
+    text: str
+    speaker: str
+    hosts: dict[str, None] = field(default_factory=dict)
+    ranks: dict[str, None] = field(default_factory=dict)
+
+    def is_near(self, other: "Sighting") -> bool:
+        """Whether both are one message."""
+        return (self.file, self.line) == (other.file, other.line) and abs(self.column - other.column) < _SAME_MESSAGE
+
+    def follows(self, other: "Sighting") -> bool:
+        return self.file == other.file and (self.line, self.column) > (other.line, other.column)
+
+    def evidence(self, label: str = "log") -> Evidence:
+        ranks = f"ranks {listed(sorted(self.ranks, key=int), most=5)}" if len(self.ranks) > 1 else ""
+        return Evidence(self.text, ", ".join(filter(None, [f"{self.file}:{self.line}", self.speaker, ranks])), label)
+
+
+@dataclass
+class Reading:
+    facts: Facts = field(default_factory=Facts)
+    sightings: dict[tuple[str, str], Sighting] = field(default_factory=dict)
+    """By symptom and subject, in the order of the logs."""
+    cues: set[str] = field(default_factory=set)
+    skimmed: int = 0
+    skipped: list[str] = field(default_factory=list)
+    """Why files were left out."""
+
+
+Meaning = Symptom | Cue | str
+"""A string is the kind of a fact."""
+
+
+def _cuda_patterns(error: CudaError) -> Iterator[str]:
+    yield from (form.format(error.number) for form in _NUMBERED)
+    yield rf"\b{error.runtime}\b"
+    if error.driver:
+        yield rf"\bCUDA_ERROR_{error.driver}\b"
+    if error.message:
+        yield re.escape(error.message)
+
+
+def rules(matrix: Matrix) -> dict[str, list[tuple[Pattern, Meaning]]]:
+    """By anchor."""
+    errors = {row.number: row for row in matrix.rows(CudaError)}
+    sources: list[tuple[str, Meaning]] = [(source, kind) for kind, forms in FACTS.items() for source in forms]
+    sources += [(source, cue) for cue in matrix.rows(Cue) for source in cue.patterns]
+    for symptom in symptoms(matrix):
+        sources += [(source, symptom) for source in symptom.patterns]
+        sources += [(source, symptom) for number in symptom.cuda_errors for source in _cuda_patterns(errors[number])]
+    by_anchor: dict[str, list[tuple[Pattern, Meaning]]] = {}
+    for source, meaning in sources:
+        pattern = Pattern(source)
+        by_anchor.setdefault(pattern.anchor, []).append((pattern, meaning))
+    return by_anchor
+
+
+class _Reader:
+    def __init__(self, matrix: Matrix) -> None:
+        self._rules = matrix.derived(rules)
+        self._sieve = Sieve(self._rules)
+        self._subjects: dict[str, int] = {}
+        self.reading = Reading()
+
+    def read(self, name: str, chunks: Iterable[bytes]) -> None:
+        for hit in self._sieve.sift(chunks):
+            self._examine(name, hit)
+        self.reading.skimmed = self._sieve.skimmed
+
+    def _examine(self, name: str, hit: Hit) -> None:
+        line, host, rank = cleaned(hit.line)
+        places = list(_places(line, hit.anchors))
+        if not places:
+            return
+        before = "".join(cleaned(one[-500:])[0] + "\n" for one in hit.before)
+        text = "\n".join([before + line, *(cleaned(one[:500])[0] for one in hit.after)])
+        seen: list[tuple[int, Symptom, re.Match[str]]] = []
+        for column, anchor in sorted(places):
+            for pattern, meaning in self._rules[anchor]:
+                if not (match := pattern.around(text, len(before) + column)):
+                    continue
+                if isinstance(meaning, str):
+                    self.reading.facts.add(meaning, match, f"{name}:{hit.number}")
+                elif isinstance(meaning, Cue):
+                    self.reading.cues.add(meaning.id)
+                else:
+                    seen.append((column, meaning, match))
+        for column, symptom, match in _that_count(seen):
+            own_host, own_rank = speaker(line, column)
+            self._record(symptom, match, name, hit.number, line, column, own_host or host, own_rank or rank)
+
+    def _record(
+        self, symptom: Symptom, match: re.Match[str], name: str, number: int, line: str, at: int, host: str, rank: str
+    ) -> None:
+        values = {key: value for key, value in match.groupdict().items() if value}
+        key = symptom.id, values.get("subject", "")
+        if key not in self.reading.sightings:
+            self._subjects[symptom.id] = count = self._subjects.get(symptom.id, 0) + 1
+            if count > _MOST_SUBJECTS:
+                return
+            who = " on ".join(filter(None, [rank and f"rank {rank}", host]))
+            self.reading.sightings[key] = Sighting(symptom, values, name, number, at, _quote(line, at), who)
+        sighting = self.reading.sightings[key]
+        if (sighting.file, sighting.line) == (name, number):
+            sighting.values = values | sighting.values
+        for names, one in ((sighting.hosts, host), (sighting.ranks, rank)):
+            if one and len(names) < _MOST_SPEAKERS:
+                names[one] = None
+
+
+def _places(line: str, anchors: list[str]) -> Iterator[tuple[int, str]]:
+    lowered = line.lower() if line.isascii() else line.translate(_ASCII_LOWER)
+    for anchor in anchors:
+        at = -1
+        for _ in range(_MOST_PER_LINE):
+            if (at := lowered.find(anchor, at + 1)) < 0:
+                break
+            yield at, anchor
+        else:
+            yield lowered.rfind(anchor), anchor
+
+
+def _that_count(seen: list[tuple[int, Symptom, re.Match[str]]]) -> Iterator[tuple[int, Symptom, re.Match[str]]]:
+    harmless = [match for _, symptom, match in seen if symptom.role == "harmless"]
+    known = [column for column, symptom, _ in seen if symptom.id != ANY_EXCEPTION]
+    for column, symptom, match in seen:
+        if any(one.start() < match.end() and match.start() < one.end() for one in harmless):
+            continue
+        if symptom.id != ANY_EXCEPTION or not any(abs(other - column) < _SAME_MESSAGE for other in known):
+            yield column, symptom, match
+
+
+def _quote(line: str, at: int) -> str:
+    start = line.rfind("\n", 0, at) + 1
+    whole = line[start : at + 5000].partition("\n")[0]
+    # Cutting could part a password from the address that shows it to be one.
+    at = len(without_credentials(whole[: at - start]))
+    whole = without_credentials(whole)
+    begin = 0 if len(whole) <= _QUOTED else max(0, at - _QUOTED // 3)
+    return "..." * (begin > 0) + whole[begin : begin + _QUOTED] + "..." * (begin + _QUOTED < len(whole))
+
+
+def read_logs(paths: Sequence[PathLike], matrix: Matrix, progress: Callable[[str], None] | None = None) -> Reading:
+    files, reader, size = log_files(paths), _Reader(matrix), 0
+    if not files:
+        raise InputError("no log was named", "name files or a folder, or - for stdin")
+
+    def counted(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        nonlocal size
+        for chunk in chunks:
+            size += len(chunk)
+            if progress and size % _PROGRESS_STEP < len(chunk):
+                progress(f"reading: {size >> 20:,} MiB so far")
+            yield chunk
+
+    for path in files:
+        try:
+            reader.read(name_of(path), counted(read_blocks(path)))
+        except NotTextError as error:
+            if len(files) == 1:
+                raise
+            reader.reading.skipped.append(error.message)
+    if len(reader.reading.skipped) == len(files):
+        raise InputError(f"none of the {len(files)} files holds text", reader.reading.skipped[0])
+    return reader.reading
+
+
+def read_string(text: str, matrix: Matrix, name: str) -> Reading:
+    reader, data = _Reader(matrix), text.encode(errors="replace")
+    reader.read(name, (data[start : start + BLOCK] for start in range(0, len(data), BLOCK)))
+    return reader.reading

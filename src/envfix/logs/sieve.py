@@ -1,0 +1,163 @@
+"""Finding the few lines that hold one of several hundred words, in time linear in the log and bounded memory.
+
+Searching for every word is slow, so it is done once for each shape of line: what is left without its numbers, spaces
+and colours. Logs have few shapes. One that has too many uses up an allowance, and is then skimmed for words of alarm.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import compress, count
+from typing import NamedTuple
+
+_FOLD = bytes(range(256)).lower()
+_VARYING = b"0123456789abcdefABCDEF \t\r\0\x1b[;mMkK"
+_ALARMS = (b"error", b"nccl warn", b"failed", b"fatal", b"nvrm: ", b"signal", b"cannot ", b"killed")
+_ALARMS_PER_BLOCK = 4
+_BEFORE, _AFTER = 2, 4
+_REACH = 1000
+"""How far, in bytes, a message may run from its anchor."""
+_REPEATS = 1024
+"""How often one shape is read: enough to list the ranks that print it."""
+_MOST_SHAPES = 60_000
+_LAST_BLOCKS = 2
+# In bytes searched for every anchor.
+_ALLOWANCE, _OVERDRAFT, _COST_OF_HIT, _EARNED_PER = 5 << 20, 3 << 20, 150, 500
+_USUAL_LINE = 48
+
+
+class Hit(NamedTuple):
+    number: int
+    line: bytes
+    before: list[bytes]
+    after: list[bytes]
+    anchors: list[str]
+    """Those that the line may hold."""
+
+
+def shape(text: bytes) -> bytes:
+    return text.translate(_FOLD, _VARYING)
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Blocks that end with a line, or else overlap the next."""
+    rest = b""
+    for chunk in chunks:
+        cut = chunk.rfind(b"\n", -64 * _REACH) + 1
+        block = rest + chunk[:cut] if cut else rest + chunk
+        if not cut and len(block) <= 64 * _REACH:
+            rest = block
+            continue
+        rest = chunk[cut:] if cut else block[-_REACH:]
+        yield block
+    if rest:
+        yield rest
+
+
+def _skimmed(block: bytes) -> bytes:
+    """Only the lines that sound alarming, each with the next and under its own number."""
+    lowered, spans = block.lower(), []
+    for word in _ALARMS:
+        end = 0
+        for _ in range(_ALARMS_PER_BLOCK):
+            if (at := lowered.find(word, end)) < 0:
+                break
+            low, high = max(0, at - _REACH // 3), at + _REACH // 2
+            end = block.find(b"\n", at + 100, high) + 1 or high
+            spans.append((block.rfind(b"\n", low, at) + 1 or low, end))
+    parts, done = [], 0
+    for start, end in [*sorted(spans), (len(block), len(block))]:
+        if start > done:
+            parts.append(b"\n" * block.count(b"\n", done, start) or b" ")
+        parts.append(block[max(start, done) : end])
+        done = max(done, end)
+    return b"".join(parts)
+
+
+class Sieve:
+    """One serves all the files of a job, whose ranks print the same shapes."""
+
+    def __init__(self, anchors: Iterable[str]) -> None:
+        self._anchors: dict[bytes, list[str]] = {}
+        for anchor in anchors:
+            if not (needle := shape(anchor.encode())):
+                raise ValueError(f"the anchor {anchor!r} has no shape to search for")
+            self._anchors.setdefault(needle, []).append(anchor)
+        self._quiet: set[bytes] = set()
+        self._loud: dict[bytes, list[str]] = {}
+        self._reads: dict[bytes, int] = {}
+        self._credit = _ALLOWANCE
+        self._remembered = 0
+        self.skimmed = 0
+        """How many bytes were only skimmed."""
+
+    def sift(self, chunks: Iterable[bytes]) -> Iterator[Hit]:
+        waiting: deque[bytes] = deque()
+        number, previous = 1, b""
+        for block in _whole_lines(chunks):
+            waiting.append(block)
+            if len(waiting) > _LAST_BLOCKS:
+                current = waiting.popleft()
+                hits, lines = self._block(current, number, previous, waiting[0], self._credit > 0)
+                number, previous = number + lines, current
+                yield from hits
+        # Jobs fail at the end, perhaps in a line whose shape has been read often enough.
+        if previous:
+            self._quiet -= self._reads.keys()
+            self._reads.clear()
+        while waiting:
+            current = waiting.popleft()
+            following = waiting[0] if waiting else b""
+            hits, lines = self._block(current, number, previous, following, self._credit > -_OVERDRAFT)
+            number, previous = number + lines, current
+            yield from hits
+
+    def _block(
+        self, block: bytes, first: int, previous: bytes, following: bytes, in_full: bool
+    ) -> tuple[Iterable[Hit], int]:
+        """Its hits, and how many lines it ends."""
+        credit = self._credit = min(_ALLOWANCE, self._credit + len(block) // _EARNED_PER)
+        if not in_full:
+            self.skimmed += len(block)
+            block = _skimmed(block)
+        shapes = shape(block).split(b"\n")
+        self._credit -= max(0, len(shapes) - len(block) // _USUAL_LINE)
+        chosen = [] if self._quiet.issuperset(shapes) else self._choose(shapes)
+        if not in_full:
+            self._credit = credit
+        if not chosen:
+            return (), len(shapes) - 1
+        lead = previous[-_REACH:].splitlines()[-_BEFORE:]
+        lines = [*lead, *block.removesuffix(b"\n").split(b"\n"), *following[:_REACH].split(b"\n")[:_AFTER]]
+        hits = (
+            Hit(first + index, lines[at], lines[max(0, at - _BEFORE) : at], lines[at + 1 : at + 1 + _AFTER], anchors)
+            for index, anchors in chosen
+            for at in [index + len(lead)]
+        )
+        return hits, len(shapes) - 1
+
+    def _choose(self, shapes: list[bytes]) -> list[tuple[int, list[str]]]:
+        if len(self._quiet) + len(self._loud) > _MOST_SHAPES or self._remembered > _ALLOWANCE:
+            self._quiet, self._loud, self._reads, self._remembered = set(), {}, {}, 0
+        unsettled = set(shapes) - self._quiet
+        self._learn({one for one in unsettled if one not in self._loud})
+        chosen = []
+        for index in compress(count(), map((unsettled - self._quiet).__contains__, shapes)):
+            one = shapes[index]
+            self._reads[one] = reads = self._reads.get(one, 0) + 1
+            if reads > _REPEATS:
+                self._quiet.add(one)
+                continue
+            self._credit -= _COST_OF_HIT + len(one)
+            chosen.append((index, self._loud[one]))
+        return chosen
+
+    def _learn(self, new: set[bytes]) -> None:
+        text = b"\n".join([*new, b""])
+        self._credit -= len(text)
+        self._remembered += len(text)
+        for needle, anchors in self._anchors.items() if new else ():
+            end = 0
+            while (at := text.find(needle, end)) >= 0:
+                end = text.find(b"\n", at)
+                self._loud.setdefault(text[text.rfind(b"\n", 0, at) + 1 : end], []).extend(anchors)
+        self._quiet.update(one for one in new if one not in self._loud)

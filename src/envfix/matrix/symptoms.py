@@ -1,0 +1,99 @@
+"""What failures look like in a log. The keys are explained in docs/explaining.md."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from envfix.matrix.store import Matrix, Row
+from envfix.model.findings import Severity
+
+Role = Literal["cause", "program", "unclear", "consequence", "harmless"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptom(Row):
+    KEY = ("id",)
+    id: str
+    role: Role = "cause"
+    patterns: tuple[str, ...] = ()
+    cuda_errors: tuple[int, ...] = ()
+    """Matched by number, name or message, in any wrapper."""
+    beside: tuple[str, ...] = ()
+    """Cues or symptoms, of which the log must also show one."""
+    unless: tuple[str, ...] = ()
+    problem: str = ""
+    severity: Severity | None = None
+    explained_by: tuple[str, ...] = ()
+    """Other problems that cause this message. One that a check finds takes the symptom's place."""
+    title: str = ""
+    detail: str = ""
+    fix: str = ""
+    commands: tuple[str, ...] = ()
+    action: Literal["switch-build", "match-torch", "rebuild", "symbol", "library", "xid"] | None = None
+    """A fix or a whole finding that is worked out from the facts."""
+    library: str = ""
+    """The NVIDIA library that is at fault, which two wheels may both have written."""
+
+    def __post_init__(self) -> None:
+        if self.role not in ("consequence", "harmless") and not (self.problem and self.title):
+            raise ValueError("a symptom that is reported needs a problem and a title")
+
+
+class JobSymptom(Symptom):
+    FILE, TABLE = "symptoms_job", "symptom"
+
+
+class PackageSymptom(Symptom):
+    FILE, TABLE = "symptoms_packages", "symptom"
+
+
+class GpuSymptom(Symptom):
+    FILE, TABLE = "symptoms_gpu", "symptom"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cue(Row):
+    """Something that is no fault, but tells one cause from another."""
+
+    FILE, TABLE, KEY = "messages", "cue", ("id",)
+    id: str
+    patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaError(Row):
+    FILE, TABLE, KEY = "messages", "cuda_error", ("number",)
+    number: int
+    runtime: str
+    driver: str = ""
+    message: str = ""
+    """Left out where other programs use the same words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Xid(Row):
+    FILE, TABLE, KEY = "messages", "xid", ("numbers",)
+    numbers: tuple[int, ...]
+    blames: Literal["hardware", "program", "nothing"]
+    meaning: str
+    fix: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owner(Row):
+    """A library, known by its file's name or by a symbol that it defines."""
+
+    FILE, TABLE, KEY = "messages", "owner", ("name",)
+    name: str
+    kind: Literal["torch", "nvidia", "driver", "system"]
+    files: str
+    symbols: str = ""
+    wheel: str = ""
+    """NVIDIA's wheel, without its `-cu12`."""
+    cuda_offset: int | None = None
+    """What to add to the number in its file's name for the CUDA major."""
+    install: str = ""
+
+
+def symptoms(matrix: Matrix) -> tuple[Symptom, ...]:
+    """Where two match one message, the earlier is the more exact."""
+    return (*matrix.rows(JobSymptom), *matrix.rows(PackageSymptom), *matrix.rows(GpuSymptom))

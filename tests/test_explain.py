@@ -1,0 +1,91 @@
+import gzip
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envfix.logs.reading import rules
+from envfix.logs.sieve import Sieve
+from envfix.matrix.symptoms import Cue, symptoms
+from envfix.model.errors import InputError
+from envfix.problems.catalogue import catalogue
+from envfix.workflows.explain import explain, explain_text, snapshot_from_report
+
+MEMLOCK = "n7:1:2 [0] NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory"
+TIMEOUT = "[rank3]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
+REPORT = "PyTorch version: 2.9.0+cu130\nGPU 0: NVIDIA A100-SXM4-80GB\nNvidia driver version: 570.86.15\n"
+
+
+def faults(text):
+    return [one.id for one in explain_text(text).of("error", "warning")]
+
+
+def test_every_rule_compiles_and_names_what_exists(matrix):
+    assert all(pattern.compiled for found in rules(matrix).values() for pattern, _ in found)
+    names = {row.id for row in (*symptoms(matrix), *matrix.rows(Cue))}
+    for row in symptoms(matrix):
+        assert {row.problem, *row.explained_by} - {""} <= catalogue().keys(), row.id
+        assert {*row.beside, *row.unless} <= names, row.id
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", " "])
+def test_the_cause_comes_before_an_earlier_consequence(end):
+    assert faults(end.join([TIMEOUT, *["step 1 loss 2.0"] * 40, f"\x1b[31m{MEMLOCK}\x1b[0m"])) == ["memlock-too-low"]
+
+
+def test_one_message_on_many_ranks_is_one_finding():
+    (finding,) = explain_text("".join(f"{rank}: {MEMLOCK}\n" for rank in range(64))).findings
+    assert finding.evidence[0].source == "output:1, rank 0 on n7, ranks 0, 1, 2, 3 and 60 more"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[rank1]: torch.OutOfMemoryError: CUDA out of memory.\n{TIMEOUT}",
+        f"[rank1]: KeyError: 'label'\n{TIMEOUT}",
+        "NCCL INFO NET/Plugin : dlerror=libnccl-net.so: cannot open shared object file: No such file",
+        "torch 2.6.0+cu124\nnumpy 2.1.0\n",
+    ],
+)
+def test_the_environment_is_not_blamed(text):
+    assert faults(text) == []
+
+
+def test_a_log_without_a_cause_says_so():
+    assert faults("Sending process 12 closing signal SIGTERM") == ["cause-not-shown"]
+
+
+def test_a_report_without_an_error_gets_the_exact_build(tmp_path):
+    first = explain_text(REPORT, torch_index="https://mirror.test/whl").findings[0]
+    assert first.id == "driver-too-old"
+    assert re.search(r"torch==2\.9\.0 --index-url https://mirror\.test/whl/cu12\d$", first.fix.commands[0])
+    (tmp_path / "report.txt").write_text(REPORT, encoding="utf-16")
+    env = snapshot_from_report(tmp_path / "report.txt")
+    assert (str(env.torch), env.gpus[0].capability.sm) == ("2.9.0+cu130", "sm_80")
+    assert explain_text("RuntimeError: No CUDA GPUs are available", env).findings[0].id == "driver-too-old"
+
+
+def test_a_folder_may_hold_archives_and_other_files(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(f"{MEMLOCK}\n".encode())[:-4])
+    (tmp_path / "b.err").touch()
+    assert explain(tmp_path).findings[0].id == "memlock-too-low"
+
+
+@pytest.mark.parametrize(("data", "word"), [(b"", "empty"), (bytes(range(256)) * 9, "binary")])
+def test_what_is_no_text_is_refused(tmp_path, data, word):
+    (tmp_path / "log").write_bytes(data)
+    with pytest.raises(InputError, match=word):
+        explain(tmp_path / "log")
+
+
+@given(st.lists(st.sampled_from([b"", b"step 12", b"an OOPS 3", b"\xff\r"]), max_size=30), st.integers(1, 40))
+def test_lines_are_found_wherever_blocks_end(lines, size):
+    data = b"\n".join(lines)
+    hits = Sieve(["oops"]).sift(data[start : start + size] for start in range(0, len(data), size))
+    assert [hit.number for hit in hits] == [number for number, line in enumerate(lines, 1) if b"OOPS" in line]
+
+
+@given(st.lists(st.text(max_size=6) | st.sampled_from([*REPORT.partition("+"), "\n", "undefined symbol: "])))
+def test_noise_never_hides_a_cause(pieces):
+    assert "memlock-too-low" in faults("".join(pieces) + f"\n{MEMLOCK}")
