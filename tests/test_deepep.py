@@ -246,3 +246,10 @@ def test_a_job_that_needs_an_absent_deepep_is_told_so(matrix):
 def test_torchs_own_nccl_would_not_serve_deepep_2(matrix):
     assert nccl_would_not_serve(node(release="2.1.0"), matrix, Version("2.28.9"))
     assert not nccl_would_not_serve(node(release="1.2.1"), matrix, Version("2.28.9"))
+
+
+@pytest.mark.parametrize(("release", "noted"), [("2.1.0", False), ("1.2.1", True)])
+def test_nobody_is_sent_back_to_an_nccl_that_deepep_refuses(release, noted):
+    wheels = package(f"deep-ep {release}"), package("nvidia-nccl-cu13 2.30.4")
+    env = scenario("2.11.0+cu130", "H200", "580.65.06", *wheels, pins=("nvidia-nccl-cu13==2.28.9",))
+    assert ("nvidia-wheel-mismatch" in [one.id for one in findings(env, "note")]) == noted

@@ -10,6 +10,7 @@ from packaging.version import Version
 from envfix.formats.deepspeed_record import prebuilt_ops
 from envfix.model.interpreter import Interpreter
 from envfix.model.job import Job
+from kit.hardware import driver_libraries
 from kit.toolchains import build_findings, changes, machine, toolkit, verdicts
 from kit.wheels import make_wheel, torch_wheel
 
@@ -199,3 +200,16 @@ def test_a_login_node_without_libaio_is_no_error():
 @pytest.mark.parametrize("nvcc", [None, "13.0"])
 def test_the_build_machines_nvcc_is_not_held_against_a_described_target(nvcc):
     assert verdicts(replace(machine("2.6.0+cu124", "deepspeed 0.20.2", nvcc=nvcc), origin="described")) == []
+
+
+def test_installing_deepspeed_on_a_gpu_node_without_nvcc_is_kept_and_says_what_is_missing(venv, tmp_path):
+    wheels = tmp_path / "wheels"
+    torch_wheel(wheels, "2.6.0", "cu126", "sm_80 sm_90")
+    make_wheel(wheels, "deepspeed", "0.20.2", {"deepspeed/__init__.py": ""}, requires=["torch"])
+    venv.install("torch==2.6.0", links=wheels)
+    node = {"LD_LIBRARY_PATH": driver_libraries(tmp_path / "driver"), "CUDA_HOME": str(tmp_path)}
+
+    options = "--yes", "--offline", "--find-links", wheels, "--no-verify", "--json"
+    applied = venv.envfix("apply", "deepspeed", *options, env=node)
+    assert (applied.status, applied.json["outcome"]) == (1, "applied"), applied.stdout
+    assert "nvcc-missing" in [one["id"] for one in applied.json["remaining"]]

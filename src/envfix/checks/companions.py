@@ -5,6 +5,7 @@ from packaging.version import Version
 
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import torch_of
+from envfix.checks.nccl_defects import nccl_would_not_serve
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Release, companion, companion_fits, companion_names, release, released_with
 from envfix.model.findings import Evidence, Finding, Fix, Intent, Severity
@@ -83,7 +84,10 @@ def pinned_wheels_fit_torch(env: Snapshot, matrix: Matrix) -> Findings:
         if package is not None and package.satisfies(pin):
             continue
         if name.startswith("nvidia-"):
-            yield _off_pin(NVIDIA_WHEEL_MISMATCH, _harm(env, package, pin), torch, package, pin)
+            harm, pinned = _harm(env, package, pin), exact_pin(pin)
+            newer_nccl = name.startswith("nvidia-nccl") and harm == "note"
+            if not (newer_nccl and pinned and nccl_would_not_serve(env, matrix, pinned)):
+                yield _off_pin(NVIDIA_WHEEL_MISMATCH, harm, torch, package, pin)
         elif name in ("triton", "pytorch-triton"):
             wanted, found = exact_pin(pin), package.release if package else None
             harmless = wanted and found and series(wanted) == series(found)

@@ -148,7 +148,9 @@ def _known_bad(row: KnownBad, env: Snapshot, matrix: Matrix, release: Version) -
         if strict and good < strict and _refused_nvcc(env, matrix, strict):
             summary, specifier = f"{summary} ({strict} would refuse this nvcc)", f"{specifier},<{strict}"
         summary += f"; or install {row.otherwise}" * bool(row.otherwise)
-        intent = Intent("require", "deepspeed", specifier)
+        # Another torch is the resolver's own choice.
+        otherwise = row.otherwise if row.otherwise and Requirement(row.otherwise).name != "torch" else ""
+        intent = Intent("require", "deepspeed", specifier, otherwise)
     else:
         wanted = Requirement(row.otherwise)
         summary, intent = f"install {wanted}", Intent("require", wanted.name, str(wanted.specifier))

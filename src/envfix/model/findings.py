@@ -32,6 +32,8 @@ class Intent:
     action: Literal["switch-build", "match-torch", "torch-pin", "require", "override", "reinstall", "remove"]
     package: str
     specifier: str = ""
+    otherwise: str = ""
+    """A requirement that cures the same, for a user who holds `package` below `specifier`."""
 
 
 @dataclass(frozen=True)

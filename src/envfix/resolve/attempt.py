@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envfix.model.errors import NoSolutionError
 from envfix.model.findings import Finding, Intent
@@ -105,6 +106,9 @@ class Attempt:
         return self._answer
 
     def _demand(self, intent: Intent, finding: Finding) -> None:
+        if intent.otherwise and _held_below(self._case.allowed(intent.package), SpecifierSet(intent.specifier)):
+            other = Requirement(intent.otherwise)
+            intent = Intent("require", other.name, str(other.specifier))
         name, demands = intent.package, self._demands
         package = self._case.env.installed.get(name)
         follows_old_torch = intent.action == "torch-pin" or (intent.action, name) == ("reinstall", "torch")
@@ -145,6 +149,14 @@ class Attempt:
         names = {one.name for one in self._demands.overrides}
         overridden = [change for change in changes if change.name in names and change.new]
         return [Override(one.name, one.new or "", "torch", one.reason) for one in overridden]
+
+
+def _held_below(allowed: SpecifierSet, wanted: SpecifierSet) -> bool:
+    floors = [Version(one.version) for one in wanted if one.operator == ">="]
+    caps = [one for one in allowed if one.operator in ("==", "~=", "<", "<=")]
+    return any(
+        floor not in cap and Version(cap.version.removesuffix(".*")) <= floor for cap in caps for floor in floors
+    )
 
 
 def _binds(finding: Finding) -> bool:

@@ -9,7 +9,7 @@ from envfix.model.findings import Finding, Report
 from envfix.model.plan import Plan
 from envfix.model.probes import Verification
 from envfix.model.snapshot import Snapshot
-from envfix.problems.catalogue import catalogue
+from envfix.problems.catalogue import Layer, catalogue
 from envfix.resolve.advice import refusal
 from envfix.resolve.buildable import require_buildable
 
@@ -51,10 +51,13 @@ def reason_to_roll_back(
     """A result may stay unless it is worse than before, or a cure that the plan promised failed."""
     promised = {(cure.id, cure.subject) for cure in plan.cures}
     known = {finding.key for finding in errors_before}
+    adds_deepspeed = any(change.name == "deepspeed" and change.old is None for change in plan.packages)
     for finding in report.of("error", "warning"):
         if finding.key in promised:
             return f"the change did not cure this: {finding.title}"
-        if finding.severity == "error" and finding.key not in known:
+        # A compiler that a newly installed DeepSpeed lacks was missing before, and nothing that worked needs it.
+        new_need = adds_deepspeed and catalogue()[finding.id].layer == Layer.TOOLCHAIN
+        if finding.severity == "error" and finding.key not in known and not new_need:
             return f"the change would cause this: {finding.title}"
     proofs = {name for cure in plan.cures if cure.id in catalogue() for name in catalogue()[cure.id].proved_by}
     for probe in probes.probes:

@@ -51,7 +51,7 @@ class Fixing:
     def settle(self) -> "Fixing":
         agreed: set[tuple[str, str]] = set()
         for _ in range(_ROUNDS):
-            found = [one for one in self.report.of("error", "warning") if _changes(one)]
+            found = [one for one in self.report.findings if _changes(one) and self._matters(one)]
             for finding in found:
                 if finding.key not in self._reasons and (reason := self._objection(finding, agreed)):
                     self._reasons[finding.key] = reason
@@ -66,6 +66,10 @@ class Fixing:
                 else:
                     break  # the other fixes started from values that may be gone now
         return self
+
+    def _matters(self, finding: Finding) -> bool:
+        """A note does only where it is about a feature that the job states, such as the flight recorder."""
+        return finding.severity != "note" or finding.id.startswith(self.fleet[0].job.features)
 
     def _objection(self, finding: Finding, agreed: set[tuple[str, str]]) -> str | None:
         if reason := next(filter(None, map(self._obstacle, _changes(finding))), None):
