@@ -52,6 +52,21 @@ def test_the_environment_is_not_blamed(text):
     assert faults(text) == []
 
 
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("sock.c:1  UCX  ERROR  connect(fd=4, dest_addr=172.17.0.1:4000) failed: refused", "peer-unreachable"),
+        ("pyxis: container start failed\npyxis: 12 Segmentation fault", "container-runtime-fails"),
+        ("srun: error: Application launch failed: Socket timed out", "launch-fails"),
+        ("NVRM: Xid (PCI:0000:41:00): 79, pid=1", "gpu-fault"),
+        ("cuda runtime error (803)", "driver-mismatch"),
+        ("/v/site-packages/fast_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "addon-torch-mismatch"),
+    ],
+)
+def test_a_message_names_its_problem(text, problem):
+    assert faults(text) == [problem]
+
+
 def test_a_log_without_a_cause_says_so():
     assert faults("Sending process 12 closing signal SIGTERM") == ["cause-not-shown"]
 
