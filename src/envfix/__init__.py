@@ -20,6 +20,7 @@ _MODULES = {
     "workflows.apply": ("apply",),
     "workflows.doctor": ("doctor",),
     "workflows.env": ("env",),
+    "workflows.explain": ("explain", "explain_text"),
     "workflows.lock": ("lock",),
     "workflows.matrix": ("BuildList", "ListedBuild", "list_builds"),
     "workflows.plan": ("load_plan", "plan", "save_plan"),
@@ -27,7 +28,7 @@ _MODULES = {
     "workflows.run": ("run",),
     "workflows.saved": ("load_snapshot",),
     "workflows.snapshot": ("save_snapshot", "snapshot"),
-    "workflows.undo": ("undo",),
+    "workflows.undo": ("forget_history", "history", "undo"),
     "workflows.verify": ("verify",),
 }
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from envfix.workflows.apply import apply
     from envfix.workflows.doctor import doctor
     from envfix.workflows.env import env
+    from envfix.workflows.explain import explain, explain_text
     from envfix.workflows.lock import lock
     from envfix.workflows.matrix import BuildList, ListedBuild, list_builds
     from envfix.workflows.plan import load_plan, plan, save_plan
@@ -50,7 +52,7 @@ if TYPE_CHECKING:
     from envfix.workflows.run import run
     from envfix.workflows.saved import load_snapshot
     from envfix.workflows.snapshot import save_snapshot, snapshot
-    from envfix.workflows.undo import undo
+    from envfix.workflows.undo import forget_history, history, undo
     from envfix.workflows.verify import verify
 
 __all__ = [
@@ -88,6 +90,10 @@ __all__ = [
     "apply",
     "doctor",
     "env",
+    "explain",
+    "explain_text",
+    "forget_history",
+    "history",
     "list_builds",
     "load_plan",
     "load_snapshot",

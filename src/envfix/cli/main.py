@@ -23,6 +23,7 @@ COMMANDS = {
     "lock": "lock",
     "run": "report",
     "env": "variables",
+    "explain": "report",
     "snapshot": "snapshot",
     "matrix": "builds",
 }

@@ -8,6 +8,7 @@ from envfix.install.lock import locked, require_writable
 from envfix.install.ownership import departing_files
 from envfix.install.stage import stage_packages
 from envfix.install.transaction import Transaction
+from envfix.install.users import processes_using
 from envfix.install.variables import variable_files
 from envfix.matrix.store import Matrix, load_matrix
 from envfix.model.errors import InputError, WorkError
@@ -17,6 +18,7 @@ from envfix.model.plan import Applied, Plan
 from envfix.model.probes import Verification
 from envfix.model.request import Indexes, Progress, Request, Target, silent
 from envfix.model.snapshot import Fleet, Snapshot
+from envfix.model.text import listed
 from envfix.probes.suite import DEFAULT_TIMEOUT, choose, run_probes
 from envfix.problems.runtime import APPLY_INTERRUPTED
 from envfix.resolve.advice import merged_report
@@ -60,6 +62,9 @@ def apply(
     plan = replace(plan, edits=())
     if project:
         plan = with_project_edits(plan, wanted.requirements, fleet, settings, progress)
+    if plan.packages and (users := processes_using(python)):
+        warning = f"this environment is in use by process {listed(list(map(str, users)))}, which should be restarted"
+        plan = replace(plan, notes=(*plan.notes, warning))
     if dry_run or plan.empty:
         errors = tuple(one for one in plan.manual if one.severity == "error")
         return Applied(plan, "dry-run" if dry_run else "unchanged", remaining=errors)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +14,6 @@ from envfix.model.errors import EnvfixError, Exit, InputError
 from envfix.model.findings import Finding
 from envfix.model.job import Preflight, Ran
 from envfix.model.request import PathLike
-from envfix.problems.job import JOB_CRASHED
 from envfix.workflows.project import ignored, stated_features
 
 
@@ -79,7 +77,13 @@ def run(
         become(words, environ)
     status, tail = supervise(words, environ)
     ran = Ran(found, status, tail=tail) if status >= 0 else Ran(found, 128 - status, signal=-status, tail=tail)
-    return replace(ran, findings=_explain(ran)) if status else ran
+    if not status:
+        return ran
+    from envfix.workflows.post_mortem import why_it_failed
+
+    # The ranks of a failed job would all read the environment at once, so they go by their output alone.
+    here = not node.has_ranks and not read_command(words, environ).elsewhere
+    return replace(ran, findings=why_it_failed(ran, environ if here else None, ignore))
 
 
 def _prefer(folder: str, program: str, environ: dict[str, str]) -> str | None:
@@ -89,10 +93,3 @@ def _prefer(folder: str, program: str, environ: dict[str, str]) -> str | None:
         return None
     environ["PATH"] = os.pathsep.join([folder, environ.get("PATH") or os.defpath])
     return f"put {folder} first on PATH"
-
-
-def _explain(ran: Ran) -> tuple[Finding, ...]:
-    """Why a command failed, from its status and the end of its output."""
-    if ran.signal == signal.SIGSEGV or "Fatal Python error: Segmentation fault" in ran.tail:
-        return (JOB_CRASHED.found("the job ended with a segmentation fault (SIGSEGV), of unknown cause"),)
-    return ()

@@ -59,7 +59,12 @@ def _files(paths: Sequence[PathLike]) -> Iterator[PathLike]:
 
 
 def _load(path: PathLike, seen: dict[tuple[str, bytes], Any]) -> Snapshot:
-    data = parse_json(read_text(path, "snapshot"), path, "snapshot")
+    text = read_text(path, "snapshot")
+    if text.strip() and not text.lstrip().startswith("{") and not os.fspath(path).endswith(".json"):
+        from envfix.workflows.explain import snapshot_from_report
+
+        return snapshot_from_report(path)
+    data = parse_json(text, path, "snapshot")
     if not isinstance(data, dict):
         return from_document("snapshot", Snapshot, data, str(path))
     # Version 2 writes no references between objects, so equal data gives equal bytes.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 
 import torch
@@ -10,12 +11,20 @@ import torch.distributed as dist
 from .verdicts import Skip, expect
 
 TOKENS, HIDDEN, NVLINK_BYTES = 16, 1024, 1 << 27
+NATIVE_ATOMICS = 3  # CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
+
+
+def joined_by_nvlink(devices: list[int]) -> bool:
+    """DeepEP's barrier needs atomics between GPUs. Peers over PCIe, such as two L40S, have access without them."""
+    atomics = ctypes.c_int(0)
+    ctypes.CDLL("libcuda.so.1").cuDeviceGetP2PAttribute(ctypes.byref(atomics), NATIVE_ATOMICS, *devices)
+    return bool(atomics.value) and torch.cuda.can_device_access_peer(*devices)
 
 
 def main(rank: int, devices: list[int], meeting: str) -> dict[str, object]:
     deep_ep = importlib.import_module("deep_ep")
     # DeepEP asserts NVLink on the cards that have it at most in pairs.
-    if "PCIE" in torch.cuda.get_device_name(devices[rank]).upper() or not torch.cuda.can_device_access_peer(*devices):
+    if "PCIE" in torch.cuda.get_device_name(devices[rank]).upper() or not joined_by_nvlink(devices):
         raise Skip("the GPUs are not known to be joined by NVLink")
     torch.cuda.set_device(devices[rank])
     dist.init_process_group("nccl", store=dist.FileStore(meeting, 2), rank=rank, world_size=2)
