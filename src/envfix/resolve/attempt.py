@@ -142,7 +142,9 @@ class Attempt:
             lacking = case.asks_for(name) and (package is None or package.version not in case.allowed(name))
             needs = package.needs(case.env.markers, on="torch") if package else ()
             outgrown = new_torch and any(new_torch.specifier.lstrip("=") not in one.specifier for one in needs)
-            if (lacking or outgrown) and name not in self._demands.pins and not case.refusal(name):
+            # A pasted list hides the variant, which then cannot be trusted to suit the new torch.
+            unsure = new_torch and package and package.variant is None
+            if (lacking or outgrown or unsure) and name not in self._demands.pins and not case.refusal(name):
                 self._pin_companion(name, case.allowed(name))
 
     def _overrides(self, changes: Sequence[PackageChange]) -> list[Override]:
