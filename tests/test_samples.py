@@ -1,0 +1,65 @@
+"""What earlier releases stored must keep opening whole. A sample is never changed; a new format gets another."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import envfix
+from envfix.formats.lockfile import requirements_pins, toml_pins
+from envfix.model.codec import document
+from kit.hardware import write_tree
+
+SAMPLES = Path(__file__).with_name("samples")
+SCHEMAS = SAMPLES.parents[1] / "docs/schemas"
+
+
+def holds(new, old):
+    """Everything in `old` is in `new`, which may have further keys."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and holds(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize(("kind", "load"), [("snapshot", envfix.load_snapshot), ("plan", envfix.load_plan)])
+def test_a_stored_document_opens_whole(kind, load):
+    path = SAMPLES / f"{kind}-format-1.json"
+    assert holds(document(kind, load(path)), json.loads(path.read_text()))
+
+
+def test_a_stored_snapshot_still_shows_its_faults():
+    report = envfix.doctor(envfix.Target(snapshots=[SAMPLES / "snapshot-format-1.json"]))
+    assert {"torchvision", "nvidia-nccl-cu12", "PYTORCH_CUDA_ALLOC_CONF"} <= {one.subject for one in report.of("error")}
+
+
+def test_stored_locks_keep_their_pins():
+    pylock = SAMPLES / "pylock.format-1.toml"
+    for pins in (requirements_pins((SAMPLES / "lock-format-1.txt").read_text()), toml_pins(pylock.read_text(), pylock)):
+        assert pins.keys() == {"filelock", "nvidia-nccl-cu12", "six", "torch"}
+        assert str(pins["six"].version) == "1.0"
+
+
+def test_a_stored_journal_is_undone(venv):
+    files = json.loads((SAMPLES / "journal-format-1.json").read_text())["files"]
+    write_tree(venv.path, {path: "n" * size for path, _, staged, size, _ in files if staged})
+    write_tree(
+        venv.path / ".envfix/1", {"kept": "", **{f"old/{n}": "old" for n, entry in enumerate(files) if entry[1]}}
+    )
+    shutil.copy(SAMPLES / "journal-format-1.json", venv.path / ".envfix/1/journal.json")
+    assert envfix.undo(venv.path).packages[0].new == "1.17"
+    for path, had, *_ in files:
+        assert ((venv.path / path).read_text() if (venv.path / path).exists() else None) == ("old" if had else None)
+
+
+def test_documents_fit_the_published_schemas(venv):
+    jsonschema = pytest.importorskip("jsonschema")
+    documents = [json.loads((SAMPLES / f"{kind}-format-1.json").read_text()) for kind in ("snapshot", "plan")]
+    documents.append(document("report", envfix.doctor(envfix.Target(snapshots=[SAMPLES / "snapshot-format-1.json"]))))
+    documents.append(document("probes", envfix.verify(venv.path, quick=True)))
+    for one in documents:
+        schema = json.loads((SCHEMAS / f"{one['kind']}.json").read_text())
+        jsonschema.validate(one, schema)
+        assert not jsonschema.Draft202012Validator(schema).is_valid({**one, "schema": 0})
