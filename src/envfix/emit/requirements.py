@@ -1,5 +1,6 @@
 """A lock as requirements.txt, for pip and for uv."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -69,7 +70,10 @@ def _options(lock: Lock, packages: Sequence[PackageChange]) -> Iterator[str]:
 
 
 def _word(address: str) -> str:
-    return "".join(f"%{ord(one):02X}" if one <= " " else one for one in address) if "://" in address else address
+    """pip splits an option's line as a shell does."""
+    if "://" in address:
+        return "".join(f"%{ord(one):02X}" if one <= " " else one for one in address)
+    return shlex.quote(address) if re.search(r"""[\s'"\\]""", address) else address
 
 
 def _by_url(lock: Lock, change: PackageChange) -> bool:

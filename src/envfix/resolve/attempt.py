@@ -61,7 +61,12 @@ class Attempt:
                 for intent in finding.fix.packages if finding.fix else ():
                     self._demand(intent, finding)
             self._pin_companions()
-            changes = self._close()
+            try:
+                changes = self._close()
+            except NoSolutionError as error:
+                if causes := self._causes(error, findings):
+                    raise NoSolutionError("\n  ".join([error.message, *causes]), error.hint) from error
+                raise
             strays = [
                 one for one in changes if one.new and one.name in case.companions and one.name not in demands.pins
             ]
@@ -72,6 +77,15 @@ class Attempt:
                 return Solution(changes, self._torch, self._overrides(changes))
         reason = findings[0].title if findings else "its companions keep changing"
         raise NoSolutionError(f"nothing around torch {self._torch} avoids this: {reason}")
+
+    def _causes(self, error: NoSolutionError, findings: Sequence[Finding]) -> list[str]:
+        """uv cannot say where a requirement came from that the user never wrote."""
+        return [
+            f"{intent.package}{intent.specifier} is needed because {finding.title}"
+            for finding in (findings if self._candidate else ())
+            for intent in (finding.fix.packages if finding.fix else ())
+            if intent.specifier and f"{intent.package}{intent.specifier}" in error.message
+        ]
 
     def _pin_torch(self, candidate: Candidate) -> list[Finding]:
         """Returns the findings that will be left to cure."""

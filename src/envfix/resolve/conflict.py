@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.matrix.cuda import Floor, generation
+from envfix.matrix.torch import Build
 from envfix.model.errors import EnvfixError, NoSolutionError
 from envfix.model.machine import Driver
 from envfix.model.snapshot import Fleet
@@ -16,7 +17,7 @@ from envfix.resolve.attempt import Solution
 from envfix.resolve.case import Case, Wanted
 from envfix.resolve.majors import find_clashes
 from envfix.resolve.search import Search
-from envfix.resolve.select import judge_builds
+from envfix.resolve.select import Candidate, fitting, judge_builds
 
 _PINS_LOOSENED = 4
 
@@ -35,8 +36,20 @@ def explain(case: Case, failure: NoSolutionError) -> NoSolutionError:
             found = solution.torch if name == "torch" else change.new if change else None
             ways.append(f"{name} {found}{label}" if found else f"the installed {name}{label}")
     hints = [f"it would work with {', or '.join(ways)}" if ways else failure.hint, case.sources.trouble]
+    if chain:  # it replaces the failure's own message, which would have told this
+        candidates = judge_builds(case.fleet, case.matrix)
+        on_pypi = any(one.build.on_pypi for one in fitting(candidates, case.allowed("torch")))
+        if not on_pypi and (unused := unused_build(case, candidates)) and str(unused) not in " ".join(chain):
+            hints.append(f"torch {unused} suits the target, and is on the PyTorch index only")
     message = "\n  ".join(["these facts conflict:", *chain]) if chain else failure.message
     return NoSolutionError(message, "; ".join(dict.fromkeys(filter(None, hints))))
+
+
+def unused_build(case: Case, candidates: list[Candidate]) -> Build | None:
+    """The newest CUDA build that fits, where doing without the PyTorch index puts it out of reach."""
+    builds = [one.build for one in fitting(candidates, case.allowed("torch")) if one.build.variant != "cpu"]
+    newest = max(builds, key=lambda one: (one.version, one.on_pypi), default=None)
+    return newest if newest and case.sources.pypi_only and not newest.on_pypi else None
 
 
 def _solve(case: Case, fleet: Fleet, wanted: Wanted) -> Solution | None:

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from envfix.index.settings import IndexSettings
 from envfix.launch.variables import combine
 from envfix.matrix.store import Matrix
+from envfix.matrix.torch import Build
 from envfix.model.errors import InputError, NoSolutionError
 from envfix.model.findings import Finding
 from envfix.model.plan import Cure, PackageChange, Plan
@@ -18,7 +19,7 @@ from envfix.model.text import listed
 from envfix.resolve.attempt import Solution
 from envfix.resolve.builds import lacks_torch, with_builds
 from envfix.resolve.case import Case, Wanted
-from envfix.resolve.conflict import explain
+from envfix.resolve.conflict import explain, unused_build
 from envfix.resolve.import_order import without_shadows
 from envfix.resolve.prebuilt import PUBLISHES, with_prebuilt
 from envfix.resolve.rebuilds import with_rebuilds
@@ -117,9 +118,23 @@ def _why_this_torch(change: PackageChange, solution: Solution, case: Case, candi
         why = f"torch {usable.build} is on the PyTorch index only"
     elif usable.warnings:
         why = usable.warnings[0].title
+    elif "torch" in case.wanted.preferred:
+        why = "the pin is kept from the earlier lock"
     else:
-        why = "the pin is kept from the earlier lock" if "torch" in case.wanted.preferred else "an add-on rules it out"
+        why = _known_break(usable.build, solution, case) or "an add-on rules it out"
+    if usable is None and (unused := unused_build(case, candidates)) and unused.version > solution.torch.version:
+        why += f", and torch {unused} is on the PyTorch index only"
     return f"{reason}; passed over {newest}: {why}"
+
+
+def _known_break(build: Build, solution: Solution, case: Case) -> str | None:
+    """What the checks foresee for the requested add-ons beside that build."""
+    addons = [
+        one for one in solution.changes if case.asks_for(one.name) and one.name not in ("torch", *case.companions)
+    ]
+    torch = PackageChange("torch", "replace", new=str(build.version), new_variant=build.variant)
+    alone = {one.key for one in case.judge([torch], build.torch)}
+    return next((one.title for one in case.judge([torch, *addons], build.torch) if one.key not in alone), None)
 
 
 def _within_hashes(change: PackageChange, wanted: Wanted) -> PackageChange:

@@ -89,6 +89,8 @@ class Search:
         kept = case.wanted.preferred.get("torch")
         near = case.env.torch.version if case.env.torch else kept
         self.candidates = judge_builds(case.fleet, case.matrix, near=near, ignore=case.wanted.ignore)
+        if kept and kept.local == "cpu" and any(env.driver and env.gpus is None for env in case.fleet):
+            kept = None  # no check objects without a GPU's name, but a driver stands for a GPU
         pool = [one for one in fitting(self.candidates, case.allowed("torch")) if self._serves(one)]
         pool.sort(key=lambda one: (str(one.build) != str(kept), self._upsets_dependents(one), one.needs_override))
         majors = {_major(one) for one in pool}

@@ -145,6 +145,8 @@ def _folders(lock: Lock) -> Iterator[str]:
     for url in (indexes.index_url, *indexes.extra_index_urls, *indexes.by_package.values(), *direct):
         if url and not re.match(r"(?!file:)[\w+]+://", url):
             raise InputError(f"the image's build cannot reach {url}", hint)
+        if url and url.startswith(("ssh:", "git+ssh:")):
+            raise InputError(f"the image's build has no key for {url}", "name the repository as git+https://")
     for link in indexes.find_links:
         if re.match("https?://", link):
             continue

@@ -6,12 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envfix.emit.lock_header import labelled
 from envfix.formats.textfile import write_text
-from envfix.matrix.store import load_matrix
+from envfix.matrix.cuda import driver_floor
+from envfix.matrix.images import CompilesAtRunTime
+from envfix.matrix.store import Matrix, load_matrix
 from envfix.model.errors import InputError
 from envfix.model.lock import Image, Lock, Locked, LockFormat
 from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
+from envfix.model.snapshot import Fleet
 from envfix.model.text import listed
+from envfix.model.versions import cuda_of
 from envfix.workflows.lock_outputs import ImageOutput, Output, ProjectOutput, holds, require_replaceable
 from envfix.workflows.lock_pins import Earlier, resolve, with_earlier_reasons
 from envfix.workflows.lock_request import command_line, read_lock_request
@@ -63,7 +68,8 @@ def lock(
             require_replaceable(path, request, chosen=check or (output is not None and Path(output) == path))
         writer = ImageOutput(path, request, fleet, matrix, image) if form == "dockerfile" else Output(path, form)
     asked = writer.completed(read_lock_request(request, indexes or Indexes(), ignore, matrix, path.parent))
-    earlier = Earlier() if printing and form != "pyproject" else writer.earlier()
+    compared = not printing or form == "pyproject"
+    earlier = writer.earlier() if compared else Earlier()
     kept = Earlier() if upgrade else earlier
     plan = resolve(asked, kept, fleet, matrix, progress)
     options = tuple(target_options(fleet))
@@ -73,8 +79,8 @@ def lock(
     made = Lock(plan, python_of(fleet[0]), plan.platform, lines, options, command, named, asked.private)
     made = with_earlier_reasons(made, kept)
     rendered = writer.render(made, asked, progress, check=check)
-    found = tuple(writer.differences(earlier, rendered))
-    notes = (*plan.notes, *rendered.notes, *_warnings(made))
+    found = tuple(writer.differences(earlier, rendered)) if compared else ()
+    notes = (*plan.notes, *rendered.notes, *_demands(made, form, fleet, matrix), *_warnings(made))
     result = Locked(form, "printed", made, str(rendered.files[path]), (), found, notes)
     if printing:
         if len(rendered.files) > 1 and form != "pyproject":
@@ -114,6 +120,22 @@ def _format_words(form: LockFormat, image: Image) -> Iterator[str]:
     wheel = image.doctor_wheel and os.path.basename(image.doctor_wheel)
     chosen = {"--format": form != "requirements" and form, "--base-image": image.base, "--doctor-wheel": wheel}
     return (word for option, value in chosen.items() if value for word in (option, value))
+
+
+def _demands(made: Lock, form: LockFormat, fleet: Fleet, matrix: Matrix) -> Iterator[str]:
+    """What the target must have, and its description does not show."""
+    torch = next((one for one in made.plan.packages if one.name == "torch"), None)
+    cuda, with_gpu = cuda_of(torch.new_variant) if torch else None, [env for env in fleet if env.gpus != ()]
+    if torch is None or cuda is None:
+        return
+    if not with_gpu:
+        yield f"torch {labelled(torch)} is a CUDA build: it runs without a GPU, and takes gigabytes more than a CPU one"
+        return
+    if any(env.driver is None for env in with_gpu) and (floor := driver_floor(matrix, cuda.major)):
+        yield f"torch {labelled(torch)} needs driver {floor.branch} or newer; if the target's is older, give --driver"
+    compiling = {name for row in matrix.rows(CompilesAtRunTime) for name in row.names}
+    if form != "dockerfile" and (names := [one.name for one in made.plan.packages if one.name in compiling]):
+        yield f"the target needs the nvcc of CUDA {cuda} for what {listed(names)} may compile while the job runs"
 
 
 def _warnings(made: Lock) -> Iterator[str]:

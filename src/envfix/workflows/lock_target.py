@@ -75,7 +75,7 @@ def python_of(env: Snapshot) -> str:
 def target_lines(fleet: Fleet) -> Iterator[str]:
     for env in fleet:
         gpus = ", ".join(map(str, env.gpus or ())) or ("any GPU" if env.gpus is None else "no GPU")
-        yield gpus + (f" on driver {env.driver.version}" if env.driver else " on any driver" * bool(env.gpus))
+        yield gpus + (f" on driver {env.driver.version}" if env.driver else ", driver not given" * bool(env.gpus))
     host, features = fleet[0].host, fleet[0].job.features
     glibc, uses = f", glibc {host.glibc}" * bool(host.glibc), f", for {', '.join(features)}" * bool(features)
     yield f"Python {python_of(fleet[0])} on {host.platform}{glibc}{uses}"
