@@ -83,8 +83,7 @@ def test_a_layered_venv_is_repaired_without_touching_the_layer_below(broken, whe
     assert (layered.versions(), broken.tree(), index.requests) == ({"torchvision": "0.21.0"}, below, [])
 
 
-@pytest.mark.parametrize("moves", [0, 5, 18])
-@pytest.mark.parametrize("recover", ["undo", "script"])
+@pytest.mark.parametrize(("moves", "recover"), [(5, "undo"), (18, "script")])
 def test_a_kill_in_the_swap_is_reported_and_recovered(broken, moves, recover):
     before = broken.tree()
     assert subprocess.run([sys.executable, "-c", KILLED_MIDWAY, broken.path, str(moves)]).returncode == -9

@@ -76,7 +76,7 @@ def _show(screen: Screen, applied: Applied, *, undoable: bool) -> None:
     if applied.outcome in ("dry-run", "unchanged"):
         show_plan(screen, applied.plan)
         return
-    show_probes(screen, applied.probes)
+    show_probes(screen, [probe for probe in applied.probes if probe.status != "skipped"])
     if applied.outcome == "declined":
         screen.line("Nothing was changed.")
     elif applied.outcome == "rolled-back":

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
+from envfix.formats.binary import contents_of
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
@@ -36,21 +37,13 @@ class Binaries:
         return [path for path in self._owners if path.endswith(f"/{filename}") and os.path.exists(path)]
 
 
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
-
-
 def _top_level(package: Package) -> list[str]:
-    names = _read(f"{package.source}/top_level.txt").decode(errors="replace").split()
+    names = contents_of(f"{package.source}/top_level.txt").decode(errors="replace").split()
     return [name for name in names if name.isidentifier()] or [package.name.replace("-", "_")]
 
 
 def _libraries(package: Package) -> Iterator[str]:
-    record = _read(f"{package.source}/RECORD")
+    record = contents_of(f"{package.source}/RECORD")
     for match in _RECORDED.finditer(record):
         path = record[record.rfind(b"\n", 0, match.start()) + 1 : match.end()].lstrip(b'"')
         if b"\0" not in path:
@@ -71,7 +64,7 @@ def import_roots(package: Package) -> list[str]:
 def source_of(package: Package) -> str | None:
     """The folder or repository that it was built from, as an installer takes it."""
     try:
-        direct = json.loads(_read(f"{package.source}/direct_url.json"))
+        direct = json.loads(contents_of(f"{package.source}/direct_url.json"))
         if "vcs_info" in direct:
             return without_credentials(f"{direct['vcs_info']['vcs']}+{direct['url']}@{direct['vcs_info']['commit_id']}")
         folder = unquote(urlsplit(direct["url"]).path)

@@ -28,3 +28,12 @@ def strings_starting(data: Bytes, start: bytes, longest: int = 4096) -> Iterator
         if end >= 0:
             yield data[position:end]
         position = data.find(start, max(end, position + 1))
+
+
+def contents_of(path: str) -> bytes:
+    """For small files and those of /proc, which cannot be mapped; none where the file is absent or unreadable."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -2,15 +2,8 @@
 
 import os
 
+from envfix.formats.binary import contents_of
 from envfix.model.interpreter import Interpreter
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
 
 
 def processes_using(python: Interpreter) -> list[int]:
@@ -23,8 +16,8 @@ def processes_using(python: Interpreter) -> list[int]:
     own_prefix = python.prefix != python.base_prefix
     users = []
     for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        started_here = own_prefix and _read(f"/proc/{pid}/cmdline").startswith(scripts)
-        maps = b"" if started_here else _read(f"/proc/{pid}/maps")
+        started_here = own_prefix and contents_of(f"/proc/{pid}/cmdline").startswith(scripts)
+        maps = b"" if started_here else contents_of(f"/proc/{pid}/maps")
         if pid != os.getpid() and (started_here or any(site in maps for site in sites)):
             users.append(pid)
     return sorted(users)
