@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envfix.cli.explain import command
 from envfix.logs.reading import rules
 from envfix.logs.sieve import Sieve
 from envfix.matrix.symptoms import Cue, symptoms
@@ -104,3 +105,76 @@ def test_lines_are_found_wherever_blocks_end(lines, size):
 @given(st.lists(st.text(max_size=6) | st.sampled_from([*REPORT.partition("+"), "\n", "undefined symbol: "])))
 def test_noise_never_hides_a_cause(pieces):
     assert "memlock-too-low" in faults("".join(pieces) + f"\n{MEMLOCK}")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "who"),
+    [
+        ("[default1]:[rank9]: ", "rank 9"),
+        ("[trainer3]:", "rank 3"),
+        (" 3: ", "rank 3"),
+        ("gpu-07: [rank3]: ", "rank 3 on gpu-07"),
+        ("[1,3]<stderr>:", "rank 3"),
+        ("[prterun-login-12@1,3]<stderr>: ", "rank 3"),
+        ("[3] ", "rank 3"),
+        ("[gpu07:12345] ", "gpu07"),
+        ("\x1b[36m(Trainer pid=12, ip=10.0.0.7)\x1b[0m [rank3]: ", "rank 3 on 10.0.0.7"),
+        ("(VllmWorker rank=3 pid=12) ", "rank 3"),
+        ("[pod/train-3/main] 2025-01-01T10:00:00.123456789Z [rank3]: ", "rank 3 on train-3"),
+        ("Jan  2 10:00:00 gpu07 python[12]: ", "gpu07"),
+    ],
+)
+def test_a_prefix_names_the_rank_and_the_host(prefix, who):
+    (quote,) = explain_text(f"start\n{prefix}GPU is lost").findings[0].evidence
+    assert (quote.text, quote.source) == ("GPU is lost", f"output:2, {who}")
+
+
+def explained(tmp_path, capsys, text, form):
+    (tmp_path / "job-kestrel7.log").write_text(text)
+    command(files=[str(tmp_path)], form=form, debug=False)
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "osprey2:1:2 [0] NCCL WARN Connection closed by remote peer heron3.lab.test<4000>",
+        "osprey2: srun: error: heron3: task 1: Exited with exit code 1",
+        "slurmstepd-osprey2: error: *** JOB 5 ON heron3 CANCELLED AT 2025-01-01T10:00:00 ***",
+        "The client socket has timed out after 60s while trying to connect to (heron.lab.test, 29500).",
+        "Connection closed by peer [heron3.lab.test]:4000",
+    ],
+)
+def test_markdown_hides_the_hosts_of_the_log(tmp_path, capsys, line):
+    shown = explained(tmp_path, capsys, f"kestrel7.lab.test: GPU is lost\n{line}\n", "markdown")
+    assert "\nthen " in shown
+    assert not re.search(r"kestrel|osprey|heron|lab\.test", shown)
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("step 1 loss 2.0", "No known fault is in the text."),
+        ("KeyError: 'label'", "The text shows a failure, but no known fault"),
+        ("Traceback (most recent call last):\nmine.Stop: no", "the job failed, and this log does not show why"),
+    ],
+)
+def test_a_text_never_gets_the_all_clear(tmp_path, capsys, text, verdict, form):
+    shown = explained(tmp_path, capsys, text, form)
+    assert verdict in shown
+    assert "No problems found" not in shown
+
+
+def test_an_assumed_variant_is_not_stated_as_fact():
+    report = REPORT.replace("PyTorch version: 2.9.0+cu130", "torch==2.11.0")
+    assert explain_text(report).findings[0].title.startswith("if torch is PyPI's build, ")
+    (finding,) = explain_text("torch==2.6.0\nRuntimeError: operator torchvision::nms does not exist").findings
+    assert finding.title.endswith("than 2.6.0")
+
+
+def test_a_message_that_is_survived_once_may_be_fatal_later():
+    missing = "libcudart.so.11.0: cannot open shared object file"
+    assert explain_text(f"{missing}, falling back to torch").ok
+    first = explain_text(f"{missing}, falling back to torch\nImportError: {missing}").findings[0]
+    assert (first.severity, first.evidence[0].source) == ("error", "output:2")

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Argument
 
-from envfix.cli.options import AlwaysOffline, Ignore, Json, Strict, TorchIndex
-from envfix.cli.render import show_report
-from envfix.cli.screen import activity, emit_json, out
-from envfix.model.codec import document
-from envfix.model.errors import Exit
+from envfix.cli.options import AlwaysOffline, Ignore, Json, Strict, TorchIndex, with_options
+from envfix.cli.reporting import Format, deliver
+from envfix.cli.screen import activity
 from envfix.model.findings import Report
+from envfix.problems.logs import PROGRAM_ERROR
 
 
+@with_options
 def command(
     files: Annotated[
         list[str] | None, Argument(metavar="FILE...", help="Logs, pasted reports or folders of them; - is stdin.")
@@ -21,6 +21,7 @@ def command(
     strict: Strict = False,
     torch_index: TorchIndex = None,
     offline: AlwaysOffline = False,
+    form: Format = "text",
     json: Json = False,
 ) -> int:
     """Find the root cause in a failed job's logs or a pasted report. Uses only the text, not this machine.
@@ -30,16 +31,20 @@ def command(
       envfix explain slurm-4711.out
       kubectl logs job/train | envfix explain -
     """
-    from envfix.workflows.explain import explain
+    from envfix.workflows.explain import explain_with_hosts
 
     piped = ["-"] if sys.stdin and not sys.stdin.isatty() else []
     with activity() as progress:
-        report = explain(*(files or piped), ignore=ignore or (), torch_index=torch_index, progress=progress)
-    if json:
-        emit_json(document("report", report))
-    else:
-        show_report(out(), report, _next_step(report))
-    return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE
+        report, hosts = explain_with_hosts(files or piped, ignore or (), torch_index, progress)
+    form = "json" if json else form
+    return deliver(report, form, _next_step(report), strict=strict, verdict=_verdict(report), hosts=hosts)
+
+
+def _verdict(report: Report) -> str:
+    """A text can show a fault, but never that there is none."""
+    if any(one.id == PROGRAM_ERROR.id for one in report.findings):
+        return "The text shows a failure, but no known fault of the environment."
+    return "No known fault is in the text."
 
 
 def _next_step(report: Report) -> str:

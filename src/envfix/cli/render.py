@@ -50,7 +50,7 @@ def show_finding(screen: Screen, finding: Finding) -> None:
     screen.line()
 
 
-def show_report(screen: Screen, report: Report, next_step: str) -> None:
+def show_report(screen: Screen, report: Report, next_step: str, verdict: str = "") -> None:
     for item in report.stack:
         _evidence(screen, item, indent=0)
     screen.line()
@@ -62,7 +62,8 @@ def show_report(screen: Screen, report: Report, next_step: str) -> None:
     for reason, ids in reasons.items():
         screen.hanging(("unknown: ", "dim"), f"{reason} ({listed(ids, most=3)})", "dim", indent=2)
     tally = [counted(len(report.of(kind)), kind) for kind in ("error", "warning") if report.of(kind)]
-    screen.line((", ".join(tally), "bold") if tally else ("No problems found.", "bold green"))
+    closing = ", ".join(tally) or verdict
+    screen.line((closing, "bold") if closing else ("No problems found.", "bold green"))
     if next_step:
         screen.line(("next: ", "bold"), (next_step, "cyan"))
 

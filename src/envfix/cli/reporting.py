@@ -1,6 +1,7 @@
 """The forms in which `doctor` and `explain` give a report."""
 
 import platform
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from typer import Option
@@ -17,13 +18,16 @@ Format = Annotated[
 ]
 
 
-def deliver(report: Report, form: str, next_step: str, *, strict: bool = False) -> Exit:
+def deliver(
+    report: Report, form: str, next_step: str, *, strict: bool = False, verdict: str = "", hosts: Iterable[str] = ()
+) -> Exit:
+    """`verdict` ends a report with no error or warning, in place of the all-clear. Markdown also hides `hosts`."""
     if form == "json":
         emit_json(document("report", report))
     elif form == "markdown":
         from envfix.emit.markdown import as_markdown
 
-        print(as_markdown(report, [platform.node()]), end="")
+        print(as_markdown(report, [*hosts, platform.node()], verdict), end="")
     else:
-        show_report(out(), report, next_step)
+        show_report(out(), report, next_step, verdict)
     return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE

@@ -24,18 +24,26 @@ _ADDRESS = re.compile(
     rf"|(?<=ADDR=){_QUAD}"
 )
 _PACKAGE_BEFORE = re.compile(r"(?:nvidia|cu)[\w-]* $", re.I)
+_DOMAIN = r"(?:\.(?!(?:log|out|err|txt|gz|py|so)\b)[a-z][a-z0-9-]*)*"
+
+
+def _name_pattern(name: str) -> str:
+    """A numbered name is a host's also inside a file's name. Any other may be part of a longer word."""
+    edge = "[A-Za-z0-9]" if name[-1].isdigit() else r"[\w-]"
+    return f"(?<!{edge}){re.escape(name)}(?!{edge})"
 
 
 class _Redactor:
     def __init__(self, names: Iterable[str]) -> None:
-        self._aliases = {name: f"host{number}" for number, name in enumerate(dict.fromkeys(filter(None, names)), 1)}
-        longest_first = sorted(self._aliases, key=len, reverse=True)
-        self._names = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")
+        short = dict.fromkeys(name if re.fullmatch(_QUAD, name) else name.partition(".")[0] for name in names)
+        self._aliases = {name: f"host{number}" for number, name in enumerate(filter(None, short), 1)}
+        forms = "|".join(map(_name_pattern, sorted(self._aliases, key=len, reverse=True)))
+        self._names = re.compile(rf"({forms}){_DOMAIN}")
 
     def __call__(self, text: str) -> str:
         text = without_credentials(text)
         if self._aliases:
-            text = self._names.sub(lambda match: self._aliases[match[0]], text)
+            text = self._names.sub(lambda match: self._aliases[match[1]], text)
         for pattern, replacement in _PRIVATE:
             text = pattern.sub(replacement, text)
         return printable(_ADDRESS.sub(lambda match: _address(text, match), text))
@@ -73,13 +81,15 @@ def _finding(finding: Finding, redact: _Redactor) -> Iterator[str]:
         yield _block(map(redact, finding.fix.commands), "sh")
 
 
-def as_markdown(report: Report, hosts: Iterable[str] = ()) -> str:
+def as_markdown(report: Report, hosts: Iterable[str] = (), verdict: str = "") -> str:
     """`hosts` are further host names to hide, beyond those of the findings."""
     redact = _Redactor([*(host for finding in report.findings for host in finding.hosts), *hosts])
     parts = ["## envfix report"]
     if report.stack:
         parts.append(_evidence(report.stack, redact))
-    parts += [part for finding in report.findings for part in _finding(finding, redact)] or ["No problems found."]
+    parts += [part for finding in report.findings for part in _finding(finding, redact)]
+    if not report.findings or (verdict and not report.of("error", "warning")):
+        parts.append(verdict or "No problems found.")
     if report.unknown:
         parts.append(
             "\n".join(f"- Unknown, {escaped(one.id)}: {escaped(redact(one.reason))}" for one in report.unknown)

@@ -51,10 +51,15 @@ def _confirmed(sighting: Sighting, own: Finding, predicted: Sequence[Finding]) -
 
 
 def _seen(
-    sightings: list[Sighting], env: Snapshot, matrix: Matrix, predicted: Sequence[Finding], ignore: Collection[str]
+    sightings: list[Sighting],
+    env: Snapshot,
+    stated: Snapshot,
+    matrix: Matrix,
+    predicted: Sequence[Finding],
+    ignore: Collection[str],
 ) -> Iterator[_Seen]:
     for sighting in sightings:
-        own = finding_of(sighting, env, matrix) if sighting.symptom.role != "consequence" else None
+        own = finding_of(sighting, env, stated, matrix) if sighting.symptom.role != "consequence" else None
         if own is None or own.id in ignore:
             continue
         checked = _confirmed(sighting, own, predicted)
@@ -92,10 +97,14 @@ def in_causal_order(
     predicted: Sequence[Finding],
     unconfirmed: Sequence[Finding],
     ignore: Collection[str] = (),
+    stated: Snapshot | None = None,
 ) -> tuple[Finding, ...]:
-    """`predicted` is what the checks found, and `unconfirmed` what to report of that if no message bears it out."""
+    """`predicted` is what the checks found, and `unconfirmed` what to report of that if no message bears it out.
+
+    `stated` is `env` without what was only assumed.
+    """
     sightings = _applicable(reading, matrix)
-    seen = list(_seen(sightings, env, matrix, predicted, ignore))
+    seen = list(_seen(sightings, env, stated or env, matrix, predicted, ignore))
     order = {symptom.id: index for index, symptom in enumerate(symptoms(matrix))}
     causes = [one for one in seen if one.role == "cause"]
     causes.sort(
@@ -115,10 +124,11 @@ def in_causal_order(
     lead = _merged(fatal) or _merged([one for one in reported if one.role == "program"])
     rest = _merged([one for one in reported if one.finding.id not in {first.id for first in lead}])
     consequences = [one for one in sightings if one.symptom.role == "consequence"]
+    crashed = "traceback" in reading.cues and not rest
     if not lead and unclear:
         reported.append(unclear[0])
         lead = [unclear[0].finding]
-    elif not lead and consequences and CAUSE_NOT_SHOWN.id not in ignore:
+    elif not lead and (consequences or crashed) and CAUSE_NOT_SHOWN.id not in ignore:
         lead = [CAUSE_NOT_SHOWN.found("the job failed, and this log does not show why")]
     if lead:
         left = [one.sighting for one in seen if one.role != "cause" and not any(one is other for other in reported)]

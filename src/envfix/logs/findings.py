@@ -8,7 +8,7 @@ from envfix.logs.linking import missing_library, overwritten, rebuild, undefined
 from envfix.logs.reading import Sighting
 from envfix.matrix.store import Matrix
 from envfix.matrix.symptoms import Xid
-from envfix.model.findings import Finding, Fix, Intent
+from envfix.model.findings import Evidence, Finding, Fix, Intent
 from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import catalogue
 from envfix.problems.logs import PROGRAM_ERROR
@@ -38,8 +38,25 @@ def _known_values(env: Snapshot) -> dict[str, str]:
     return {**(env.variables or {}), **{name: str(value) for name, value in values.items() if value}}
 
 
-def finding_of(sighting: Sighting, env: Snapshot, matrix: Matrix) -> Finding | None:
-    """None where a closer look shows that the message is not this symptom's."""
+def assuming_pypi(finding: Finding, env: Snapshot) -> Finding:
+    guess = Evidence(f"torch is PyPI's build, {env.torch}: the text shows no variant", label="assumed")
+    return replace(finding, title=f"if torch is PyPI's build, {finding.title}", evidence=(*finding.evidence, guess))
+
+
+def finding_of(sighting: Sighting, env: Snapshot, stated: Snapshot, matrix: Matrix) -> Finding | None:
+    """None where a closer look shows that the message is not this symptom's. `env` adds guesses to `stated`."""
+    finding = _finding(sighting, env, matrix)
+    if finding and stated != env:
+        plain = _finding(sighting, stated, matrix)
+        finding = (
+            replace(finding, title=plain.title) if plain and plain.id == finding.id else assuming_pypi(finding, env)
+        )
+    if finding and sighting.survived and finding.severity == "error":
+        return replace(finding, severity="warning")
+    return finding
+
+
+def _finding(sighting: Sighting, env: Snapshot, matrix: Matrix) -> Finding | None:
     symptom, values = sighting.symptom, _known_values(env) | sighting.values
     problem = catalogue()[symptom.problem]
     quoted = {name: shlex.quote(value) for name, value in values.items()}

@@ -8,10 +8,14 @@ _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _PREFIX = re.compile(
     "|".join(
         (
-            r"\[(?:rank|default) ?(?P<rank>\d{1,6})\]:?",  # torch, torchrun --tee
-            r"\[\d{1,6},(?P<mpi>\d{1,6})\] ?<std(?:out|err)>:",  # mpirun --tag-output
+            r"\[(?:rank|default|trainer|worker) ?(?P<rank>\d{1,6})\]:?",  # torch, torchrun --tee
+            r"\[(?:[\w.-]{1,100}@)?\d{1,6},(?P<mpi>\d{1,6})\] ?<std(?:out|err)>:",  # mpirun --tag-output
+            r"\[(?P<hydra>\d{1,6})\](?= )",  # mpiexec -prepend-rank
+            # Open MPI's own messages
+            r"\[(?P<ompi>(?i:[a-z])[\w.-]{0,63})(?<!\.py)(?<!\.cc)(?<!\.cpp):\d{5,8}\](?= )",
             r"(?P<srun>\d{1,6}):(?= |$)",  # srun --label
-            r"\([^()\n]{0,80}pid=\d{1,8}(?:, ip=(?P<ip>[\d.]{7,15}))?[^()\n]{0,40}\)",  # Ray, vLLM
+            r"\((?:[^()\n]{0,60}\brank=(?P<worker>\d{1,6}) |[^()\n]{0,80})"
+            r"pid=\d{1,8}(?:, ip=(?P<ip>[\d.]{7,15}))?[^()\n]{0,40}\)",  # Ray, vLLM
             r"\[(?:pod/)(?P<pod>[\w.-]{1,100})/[\w.-]{1,64}\]",  # kubectl logs --prefix
             rf"(?:[A-Z][a-z]{{2}} \d\d? |\d{{4}}-\d\d-\d\dT){_TIME}(?:[+-][\d:]{{4,5}})? (?P<journal>[\w.-]{{1,64}}) "
             r"(?:kernel|[\w.-]{1,64}\[\d{1,8}\]):",  # journald, syslog
@@ -22,7 +26,8 @@ _PREFIX = re.compile(
             r"[\w.-]{1,64}[-_]\d{1,3} \|(?= )",  # docker compose
             r">(?= )",  # a quotation
             # pdsh. A host has a digit, unlike `error:`, and is neither a file nor an RDMA device.
-            r"(?!mlx|lib|python|cuda|ib\d|eth\d|ld-)(?P<host>(?=[a-z.-]{0,40}\d)[a-z0-9][a-z0-9.-]{1,63}):(?= )",
+            r"(?!mlx|lib|collect2|cc1|pip3|python|cuda|ib\d|eth\d|ld-)"
+            r"(?P<host>(?=[a-z.-]{0,40}\d)[a-z0-9][a-z0-9.-]{1,63}):(?= )",
         )
     )
 )
@@ -30,6 +35,21 @@ _NCCL_HOST = re.compile(r"(?<![\w.-])([\w.-]{1,64}):\d{1,8}:\d{1,8} \[\d{1,3}\]"
 _RANK = re.compile(r"\[rank ?(\d{1,6})\]", re.I)
 _RANK_AFTER = re.compile(r"\) local_rank: (\d{1,6})")
 _MOST_PREFIXES = 6
+_NAME = r"(?<![\w.-])([A-Za-z][\w.-]{0,99}\w)"
+# Where messages name a host: NCCL and UCX, a peer, c10d's store, Slurm, ssh and pdsh, torchrun's rendezvous.
+_HOSTS = re.compile(
+    "|".join(
+        (
+            rf"{_NAME}(?::\d{{1,8}} ?:\d{{1,8}}(?: \[\d|\]|:\d)|<\d{{1,5}}>)",
+            rf"\('?{_NAME}'?, \d{{2,5}}\)",
+            rf"(?:\[|tcp://){_NAME}(?:\]:|(?<!\.py)(?<!\.cc)(?<!\.cpp):)\d{{4,5}}\b",
+            rf"pdsh@{_NAME}",
+            rf"(?:srun: error: |pdsh@\S{{1,99}} |\d ON |\b(?:host|node|ssh) '?)(?=[A-Za-z_.-]{{1,99}}\d){_NAME}",
+            r"slurmstepd-([\w.-]{1,99})",
+            r"The node '([\w.-]{1,99})_\d{1,8}_\d{1,3}'",
+        )
+    )
+)
 
 
 def cleaned(raw: bytes) -> tuple[str, str, str]:
@@ -43,11 +63,15 @@ def cleaned(raw: bytes) -> tuple[str, str, str]:
         for _ in range(_MOST_PREFIXES):
             if not (match := _PREFIX.match(piece, start)):
                 break
-            host = host or match["host"] or match["journal"] or match["pod"] or match["ip"] or ""
-            rank = match["rank"] or match["mpi"] or match["srun"] or rank
+            host = host or match["host"] or match["journal"] or match["pod"] or match["ompi"] or match["ip"] or ""
+            rank = match["rank"] or match["mpi"] or match["srun"] or match["hydra"] or match["worker"] or rank
             start = match.end() + piece.startswith(" ", match.end())
         lines.append(piece[start:])
     return "\n".join(lines), host, rank
+
+
+def hosts_in(text: str) -> list[str]:
+    return [name for groups in _HOSTS.findall(text) for name in groups if name not in ("", "localhost")]
 
 
 def speaker(text: str, at: int) -> tuple[str, str]:

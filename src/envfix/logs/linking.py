@@ -85,7 +85,7 @@ def overwritten(library: str, env: Snapshot) -> Finding | None:
 def _mismatched_addon(file: str, env: Snapshot, matrix: Matrix, symbol: str = "") -> Finding:
     name = package_of(file)
     package = env.installed.get(name) or name or "an extension"
-    title = f"{package} was built against another torch than {_torch(env).removeprefix('torch ')}"
+    title = f"{package} was built for another torch than {env.torch or 'the installed one'}"
     if name in companion_names(matrix):
         fix = Fix("manual", f"install the {name} that matches {_torch(env)}", packages=(Intent("match-torch", name),))
         return COMPANION_MISMATCH.found(title, fix=fix, subject=name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from envfix.logs.facts import FACTS, Facts
 from envfix.logs.files import BLOCK, NotTextError, log_files, name_of, read_blocks
-from envfix.logs.lines import cleaned, speaker
+from envfix.logs.lines import cleaned, hosts_in, speaker
 from envfix.logs.patterns import Pattern
 from envfix.logs.sieve import Hit, Sieve
 from envfix.matrix.store import Matrix
@@ -18,6 +18,8 @@ from envfix.model.text import listed, without_credentials
 
 ANY_EXCEPTION = "exception"
 """The symptom that stands for every message that no other one knows."""
+_GOES_ON = "goes-on"
+"""The cue that makes a warning of the message beside it."""
 _MOST_SUBJECTS, _MOST_SPEAKERS, _MOST_PER_LINE = 12, 4096, 64
 _SAME_MESSAGE = 250
 _QUOTED = 280
@@ -41,6 +43,8 @@ class Sighting:
     column: int
     text: str
     speaker: str
+    survived: bool = False
+    """Whether the message says, each time, that the program goes on."""
     hosts: dict[str, None] = field(default_factory=dict)
     ranks: dict[str, None] = field(default_factory=dict)
 
@@ -62,6 +66,8 @@ class Reading:
     sightings: dict[tuple[str, str], Sighting] = field(default_factory=dict)
     """By symptom and subject, in the order of the logs."""
     cues: set[str] = field(default_factory=set)
+    hosts: dict[str, None] = field(default_factory=dict)
+    """All that the lines which were looked at name."""
     skimmed: int = 0
     skipped: list[str] = field(default_factory=list)
     """Why files were left out."""
@@ -115,6 +121,7 @@ class _Reader:
         before = "".join(cleaned(one[-500:])[0] + "\n" for one in hit.before)
         text = "\n".join([before + line, *(cleaned(one[:500])[0] for one in hit.after)])
         seen: list[tuple[int, Symptom, re.Match[str]]] = []
+        goes_on: list[int] = []
         for column, anchor in sorted(places):
             for pattern, meaning in self._rules[anchor]:
                 if not (match := pattern.around(text, len(before) + column)):
@@ -123,23 +130,40 @@ class _Reader:
                     self.reading.facts.add(meaning, match, f"{name}:{hit.number}")
                 elif isinstance(meaning, Cue):
                     self.reading.cues.add(meaning.id)
+                    goes_on += [column] * (meaning.id == _GOES_ON)
                 else:
                     seen.append((column, meaning, match))
         for column, symptom, match in _that_count(seen):
             own_host, own_rank = speaker(line, column)
-            self._record(symptom, match, name, hit.number, line, column, own_host or host, own_rank or rank)
+            survived = any(abs(column - other) < _SAME_MESSAGE for other in goes_on)
+            self._record(symptom, match, name, hit.number, line, column, own_host or host, own_rank or rank, survived)
+        if host and len(self.reading.hosts) < _MOST_SPEAKERS:
+            self.reading.hosts[host] = None
 
     def _record(
-        self, symptom: Symptom, match: re.Match[str], name: str, number: int, line: str, at: int, host: str, rank: str
+        self,
+        symptom: Symptom,
+        match: re.Match[str],
+        name: str,
+        number: int,
+        line: str,
+        at: int,
+        host: str,
+        rank: str,
+        survived: bool,
     ) -> None:
         values = {key: value for key, value in match.groupdict().items() if value}
         key = symptom.id, values.get("subject", "")
-        if key not in self.reading.sightings:
+        first = self.reading.sightings.get(key)
+        if first is None:
             self._subjects[symptom.id] = count = self._subjects.get(symptom.id, 0) + 1
             if count > _MOST_SUBJECTS:
                 return
+        if first is None or (first.survived and not survived):
+            quote = _quote(line, at)
+            self.reading.hosts.update(dict.fromkeys(filter(None, [host, *hosts_in(line[max(0, at - 500) : at + 500])])))
             who = " on ".join(filter(None, [rank and f"rank {rank}", host]))
-            self.reading.sightings[key] = Sighting(symptom, values, name, number, at, _quote(line, at), who)
+            self.reading.sightings[key] = Sighting(symptom, values, name, number, at, quote, who, survived)
         sighting = self.reading.sightings[key]
         if (sighting.file, sighting.line) == (name, number):
             sighting.values = values | sighting.values

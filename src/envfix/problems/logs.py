@@ -113,6 +113,27 @@ HOST_LIMIT_REACHED = Problem(
     "The job ran into a limit of the host.",
     "raise the limit where the job is launched",
 )
+OPERATION_FORBIDDEN = Problem(
+    "operation-forbidden",
+    "error",
+    Layer.HOST,
+    "The kernel, the container or a security policy does not let the job do something that it needs.",
+    "grant it where the job is launched, or turn off the feature that needs it",
+)
+FILESYSTEM_FAILS = Problem(
+    "filesystem-fails",
+    "error",
+    Layer.HOST,
+    "A file system that the job uses fails, or lacks something that a local disk has.",
+    "check the mount on that node, and keep caches and temporary files on a local disk",
+)
+DOWNLOAD_FAILS = Problem(
+    "download-fails",
+    "error",
+    Layer.HOST,
+    "Compute nodes often reach the internet only through a proxy, or not at all.",
+    "download beforehand on a node with access, or set HTTPS_PROXY",
+)
 PEER_UNREACHABLE = Problem(
     "peer-unreachable",
     "error",

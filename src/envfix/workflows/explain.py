@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from envfix.checks.engine import examine
 from envfix.logs.causes import in_causal_order
+from envfix.logs.findings import assuming_pypi
 from envfix.logs.reading import Reading, read_logs, read_string
 from envfix.logs.snapshot import snapshot_of, with_pypi_variant
 from envfix.matrix.store import Matrix, load_matrix
 from envfix.model.errors import InputError
-from envfix.model.findings import Evidence, Finding, Report, Unknown
+from envfix.model.findings import Finding, Report, Unknown
 from envfix.model.request import PathLike
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import counted
@@ -28,9 +29,16 @@ def explain(
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Diagnose logs and pasted reports, root cause first: files, folders, or `-` for stdin. Uses only their text."""
-    matrix = load_matrix()
-    silenced = ignored(ignore)
-    return _from_text(read_logs(paths, matrix, progress), matrix, silenced, torch_index)
+    return explain_with_hosts(paths, ignore, torch_index, progress)[0]
+
+
+def explain_with_hosts(
+    paths: Sequence[PathLike], ignore: Sequence[str], torch_index: str | None, progress: Callable[[str], None] | None
+) -> tuple[Report, tuple[str, ...]]:
+    """Also the hosts that the logs' messages name, which a report for the public must hide."""
+    matrix, silenced = load_matrix(), ignored(ignore)
+    reading = read_logs(paths, matrix, progress)
+    return _from_text(reading, matrix, silenced, torch_index), tuple(reading.hosts)
 
 
 def explain_text(
@@ -80,10 +88,18 @@ def _from_text(reading: Reading, matrix: Matrix, ignore: Collection[str], torch_
     env = with_pypi_variant(stated, matrix)
     certain = _checked(stated, matrix, ignore)
     keys = {one.key for one in certain}
-    assumed = [_assumed(one, env) for one in _checked(env, matrix, ignore) if one.key not in keys] * (env != stated)
+    assumed = [assuming_pypi(one, env) for one in _checked(env, matrix, ignore) if one.key not in keys] * (
+        env != stated
+    )
     doubted = [replace(one, severity="warning") for one in assumed if one.severity != "note"]
     findings = in_causal_order(
-        reading, env, matrix, predicted=[*certain, *assumed], unconfirmed=[*certain, *doubted], ignore=ignore
+        reading,
+        env,
+        matrix,
+        predicted=[*certain, *assumed],
+        unconfirmed=[*certain, *doubted],
+        ignore=ignore,
+        stated=stated,
     )
     findings = tuple(with_commands(one, env, matrix, index=_index(torch_index)) for one in findings)
     stack = tuple(line for line in glance((stated,)) if line.text != "unknown")
@@ -96,11 +112,6 @@ def _checked(env: Snapshot, matrix: Matrix, ignore: Collection[str]) -> list[Fin
     if not any(map(wants_switch, findings)):
         return list(findings)
     return list(diagnose((env,), matrix, ignore=ignore, free=env.installed.keys()).findings)
-
-
-def _assumed(finding: Finding, env: Snapshot) -> Finding:
-    guess = Evidence(f"torch is PyPI's build, {env.torch}: the text shows no variant", label="assumed")
-    return replace(finding, evidence=(*finding.evidence, guess))
 
 
 def _unread(reading: Reading) -> Iterable[Unknown]:
