@@ -97,3 +97,17 @@ def test_an_image_cannot_fetch_a_repository_over_ssh(matrix):
 
     with pytest.raises(envfix.InputError, match="has no key"):
         dockerfile(made, fleet, matrix, Image(), path=Path("Dockerfile"), requirements=Path("requirements.txt"))
+
+
+def test_a_kept_pin_is_not_called_the_best():
+    lock("torch")
+
+    assert torch_of(lock("torch", "six")).reason.startswith("the best build")
+    assert torch_of(lock("torch", driver="580")).reason.startswith("an earlier choice")
+
+
+def test_a_step_of_the_earlier_lock_is_pointed_out_and_a_users_file_is_not():
+    Path("requirements.step1.txt").write_text(lock("six").text)
+    Path("requirements.step2.txt").write_text("six\n")
+
+    assert "the lock no longer uses requirements.step1.txt, which you can delete" in lock("six").notes

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envfix.index.settings import IndexSettings
 from envfix.launch.variables import combine
@@ -24,7 +25,7 @@ from envfix.resolve.import_order import without_shadows
 from envfix.resolve.prebuilt import PUBLISHES, with_prebuilt
 from envfix.resolve.rebuilds import with_rebuilds
 from envfix.resolve.search import Search
-from envfix.resolve.select import Candidate, platform_of
+from envfix.resolve.select import Candidate, fitting, platform_of
 
 _TORCHS_OWN = re.compile(r"nvidia-(?!ml-py|cutlass|cudnn-frontend)|cuda-toolkit$|triton$")
 
@@ -104,7 +105,13 @@ def _why_this_torch(change: PackageChange, solution: Solution, case: Case, candi
         + (f" on driver {env.driver.version}" if env.driver and env.driver.version else "")
         for env in case.fleet
     ]
-    reason = change.reason if given else f"the best build for {listed(list(dict.fromkeys(machines)))}"
+    outdated = "torch" in case.wanted.preferred and any(
+        one.build.version > solution.torch.version == Version(case.wanted.preferred["torch"].public)
+        for one in fitting(candidates, case.allowed("torch"))
+        if one.build.variant != "cpu" and (one.build.on_pypi or not case.sources.pypi_only)
+    )
+    merit = "an earlier choice that still suits" if outdated else "the best build for"
+    reason = change.reason if given else f"{merit} {listed(list(dict.fromkeys(machines)))}"
     newest = max(one.build.version for one in candidates)
     if change.old or solution.torch.version >= newest or PUBLISHES in reason:
         return reason

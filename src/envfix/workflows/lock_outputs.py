@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from envfix.model.errors import InputError
 from envfix.model.lock import Image, Lock, LockFiles, LockFormat, Pinned
 from envfix.model.request import Progress, Request
 from envfix.model.snapshot import Fleet
+from envfix.model.text import listed
 from envfix.workflows.lock_pins import Earlier, differences
 from envfix.workflows.lock_request import LockRequest
 from envfix.workflows.uv_project import describe_sources, pinned_by_lock, project_files
@@ -77,7 +78,14 @@ class Output:
             return LockFiles({self.path: pylock_text(lock, self.path.parent.resolve())})
         files = requirements_files(lock, self.path)
         note = f"some packages are built from source: install in the steps that the header of {self.path} gives"
-        return LockFiles(files, (note,) * (len(files) > 1))
+        return LockFiles(files, (note,) * (len(files) > 1) + self._left_behind(r"step\d+", files))
+
+    def _left_behind(self, part: str, files: Collection[Path]) -> tuple[str, ...]:
+        """A script that still installs a part of the earlier lock would get the old pins."""
+        name = re.compile(rf"{re.escape(self.path.stem)}\.({part}){re.escape(self.path.suffix)}")
+        parts = (one for one in sorted(self.path.parent.glob("*")) if name.fullmatch(one.name) and one not in files)
+        unused = [str(one) for one in parts if read_header(_text_of(one)).sections]
+        return (f"the lock no longer uses {listed(unused)}, which you can delete",) * bool(unused)
 
     def differences(self, earlier: Earlier, new: LockFiles) -> Iterator[str]:
         if not self.path.is_file():
@@ -131,7 +139,8 @@ class ImageOutput(Output):
 
         others = dockerfile(lock, self._fleet, self._matrix, self._image, path=self._dockerfile, requirements=self.path)
         pins = requirements_text(lock, ["as the Dockerfile beside it does"])
-        return LockFiles({self.path: pins, **others.files}, others.notes)
+        unused = self._left_behind(r"wheels|(source|tools)-[\w-]+", others.files)
+        return LockFiles({self.path: pins, **others.files}, (*others.notes, *unused))
 
 
 class ProjectOutput(Output):
