@@ -2,7 +2,8 @@
 
 import re
 
-_URL_USER = re.compile(r"(?<=://)[^/\s@]{1,4096}@")
+# Up to the last @, since a user is often a mail address. ssh's user alone is no secret, and the address needs it.
+_URL_USER = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@[^/\s@]+/)[^/\s]{1,4096}@")
 _URL_SECRET = re.compile(r"([?&][\w-]{0,40}(?:token|key|secret|signature|sig|credential|password)=)[^&#\s]+", re.I)
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[@-Z\\-_])")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
