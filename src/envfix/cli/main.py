@@ -1,5 +1,6 @@
 """The entry point: load one command, run it, and turn whatever stops it into a message and an exit status."""
 
+import gc
 import importlib
 import os
 import signal
@@ -76,6 +77,7 @@ def _as_envfix_error(error: Exception, command: str) -> EnvfixError:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # envfix makes many small objects and few cycles
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     command = next((word for word in own if word in COMMANDS), "")

@@ -39,7 +39,8 @@ def read_text(path: PathLike, what: str) -> str:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from error
     if len(data) > SIZE_LIMIT:
         raise InputError(f"the {what} {path} is over the limit of {SIZE_LIMIT // 2**20} MiB")
-    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = data.decode(encoding_of(data), errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def parse_json(text: str, path: PathLike, what: str) -> object:

@@ -1,7 +1,7 @@
 """Drivers, toolkits, and which compiled code runs on which GPU."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -141,6 +141,7 @@ def driver_compiles_ptx(matrix: Matrix, driver: Driver, cuda: Version) -> bool |
     return driver.version.branch >= row.branch if row and driver.version else None
 
 
+@lru_cache(maxsize=1024)
 def coverage(
     matrix: Matrix, archs: tuple[Arch, ...], gpu: Capability, cuda: Version | None = None
 ) -> Literal["cubin", "ptx", "disputed", "none"]:

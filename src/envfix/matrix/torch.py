@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -163,6 +164,7 @@ def companion_names(matrix: Matrix) -> list[str]:
     return sorted({row.name for row in matrix.rows(Companion)})
 
 
+@lru_cache(maxsize=256)
 def companion(matrix: Matrix, name: str, version: Version) -> Companion | None:
     """A row about this very release comes before one about a range."""
     rows = [row for row in matrix.rows(Companion) if row.name == name and version.base_version in row.versions]

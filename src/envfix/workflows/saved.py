@@ -17,7 +17,7 @@ from envfix.problems.cluster import SNAPSHOT_UNREADABLE
 
 SNAPSHOT_LIMIT = 20_000
 # The nodes of a cluster mostly share these large parts, which are then decoded, and kept in memory, once.
-_SHARED = ("packages", "libraries", "linking", "torch", "python", "toolchain", "files")
+_SHARED = ("packages", "libraries", "linking", "torch", "python", "toolchain", "files", "driver", "network")
 
 
 def load_snapshot(path: PathLike) -> Snapshot:

@@ -43,7 +43,10 @@ def main(backend: str, rank: int, ranks: int, meeting: str, device: int | None =
     store = dist.FileStore(meeting, ranks)
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
     done = exercise(backend, "cpu" if device is None else "cuda")
-    # Ranks part through the store: destroying a Gloo group can deadlock on the GIL, and leaving early fails the peers.
-    store.set(f"done-{rank}", "")
-    store.wait([f"done-{peer}" for peer in range(ranks)])
+    if backend == "gloo":
+        # Destroying this group can deadlock on the GIL, and leaving early fails the peers: part through the store.
+        store.set(f"done-{rank}", "")
+        store.wait([f"done-{peer}" for peer in range(ranks)])
+    else:
+        dist.destroy_process_group()
     return {"detail": done}
