@@ -1,6 +1,7 @@
 """Saved snapshots, from files and folders."""
 
 import hashlib
+import json
 import marshal
 import os
 from collections.abc import Iterator, Sequence
@@ -11,17 +12,17 @@ from envfix.formats.textfile import parse_json, read_text
 from envfix.model.codec import from_document
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Finding
+from envfix.model.packages import Package
 from envfix.model.request import PathLike
 from envfix.model.snapshot import Snapshot
 from envfix.problems.cluster import SNAPSHOT_UNREADABLE
 
 SNAPSHOT_LIMIT = 20_000
-# The nodes of a cluster mostly share these large parts, which are then decoded, and kept in memory, once.
 _SHARED = ("packages", "libraries", "linking", "torch", "python", "toolchain", "files", "driver", "network")
 
 
 def load_snapshot(path: PathLike) -> Snapshot:
-    return _load(path, {})
+    return _Loader().load(path)
 
 
 def load_snapshots(paths: Sequence[PathLike], unreadable: list[Finding] | None = None) -> list[Snapshot]:
@@ -29,11 +30,11 @@ def load_snapshots(paths: Sequence[PathLike], unreadable: list[Finding] | None =
     files = list(_files(paths))
     if len(files) > SNAPSHOT_LIMIT:
         raise InputError(f"--from names {len(files):,} snapshots, over the limit of {SNAPSHOT_LIMIT:,}")
-    seen: dict[tuple[str, bytes], Any] = {}
+    loader = _Loader()
     fleet, failures = [], []
     for path in files:
         try:
-            fleet.append(_load(path, seen))
+            fleet.append(loader.load(path))
         except InputError as error:
             if unreadable is None:
                 raise
@@ -58,19 +59,36 @@ def _files(paths: Sequence[PathLike]) -> Iterator[PathLike]:
         yield from (os.path.join(path, name) for name in names)
 
 
-def _load(path: PathLike, seen: dict[tuple[str, bytes], Any]) -> Snapshot:
-    text = read_text(path, "snapshot")
-    if text.strip() and not text.lstrip().startswith("{") and not os.fspath(path).endswith(".json"):
-        from envfix.workflows.explain import snapshot_from_report
+class _Loader:
+    """The nodes of a cluster mostly share their large parts, which are then decoded, and kept in memory, once."""
 
-        return snapshot_from_report(path)
-    data = parse_json(text, path, "snapshot")
-    if not isinstance(data, dict):
-        return from_document("snapshot", Snapshot, data, str(path))
-    # Version 2 writes no references between objects, so equal data gives equal bytes.
-    keys = {name: (name, hashlib.sha1(marshal.dumps(data.get(name), 2)).digest()) for name in _SHARED}
-    known = {name: seen[key] for name, key in keys.items() if key in seen}
-    rest = {name: value for name, value in data.items() if name not in known}
-    env = replace(from_document("snapshot", Snapshot, rest, str(path)), **known)
-    seen.update({key: getattr(env, name) for name, key in keys.items()})
-    return env
+    def __init__(self) -> None:
+        self._parts: dict[tuple[str, bytes], Any] = {}
+        self._listing = ""
+        """The last list of packages as `snapshot` writes it. It is most of a file, so a repeat is not even parsed."""
+        self._packages: tuple[Package, ...] | None = None
+
+    def load(self, path: PathLike) -> Snapshot:
+        text = read_text(path, "snapshot")
+        if text.strip() and not text.lstrip().startswith("{") and not os.fspath(path).endswith(".json"):
+            from envfix.workflows.explain import snapshot_from_report
+
+            return snapshot_from_report(path)
+        start = text.find(self._listing[:100]) if self._listing else -1
+        repeats = start >= 0 and text.startswith(self._listing, start)
+        if repeats:
+            text = f'{text[:start]}"packages": null{text[start + len(self._listing) :]}'
+        data = parse_json(text, path, "snapshot")
+        if not isinstance(data, dict):
+            return from_document("snapshot", Snapshot, data, str(path))
+        # Version 2 writes no references between objects, so equal data gives equal bytes.
+        keys = {name: (name, hashlib.sha1(marshal.dumps(data.get(name), 2)).digest()) for name in _SHARED}
+        known = {name: self._parts[key] for name, key in keys.items() if key in self._parts}
+        rest = {name: value for name, value in data.items() if name not in known}
+        env = replace(from_document("snapshot", Snapshot, rest, str(path)), **known)
+        self._parts.update({key: getattr(env, name) for name, key in keys.items()})
+        if repeats:
+            return replace(env, packages=self._packages)
+        if env.packages:
+            self._listing, self._packages = f'"packages": {json.dumps(data["packages"])}', env.packages
+        return env
