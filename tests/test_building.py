@@ -46,6 +46,7 @@ def seen(venv, module="ext"):
     return json.loads(done.stdout)
 
 
+@pytest.mark.large
 def test_a_cuda_extension_follows_torch_and_the_fleet(apply, venv, wheels, tmp_path, monkeypatch):
     use_toolkit(monkeypatch, 13)
     for minor in (11, 12):

@@ -28,6 +28,7 @@ def commands(made):
     return [shlex.split(line.partition("pip install")[2]) for line in lines if not line.startswith("(")]
 
 
+@pytest.mark.large
 def test_pip_installs_it_in_steps(venv, index):
     made = lock("kernels")
     for arguments in commands(made):
