@@ -1,6 +1,5 @@
 """Asking uv for the dependencies of some requirements, given what is already installed."""
 
-import hashlib
 import os
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
+from envfix.formats.digest import sha256_of
 from envfix.formats.toml import read_toml
 from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
@@ -150,9 +150,5 @@ def _artifact(file: dict[str, Any], folder: Path) -> Artifact:
     path = local_path(url)
     digest, size = file.get("hashes", {}).get("sha256"), file.get("size")
     if url.startswith("file:") and digest is None:
-        hasher, size = hashlib.sha256(), path.stat().st_size
-        with path.open("rb") as content:
-            while block := content.read(1 << 20):
-                hasher.update(block)
-        digest = hasher.hexdigest()
+        digest, size = sha256_of(path), path.stat().st_size
     return Artifact(file.get("name", path.name), url, digest, size)

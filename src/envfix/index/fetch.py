@@ -1,6 +1,5 @@
 """Bringing a plan's file here: checked against its hash, and resumed where an earlier try stopped."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from envfix.formats.digest import sha256_of
 from envfix.index.http import client
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import InputError, WorkError
@@ -17,14 +17,6 @@ from envfix.model.plan import Artifact
 from envfix.model.text import without_credentials
 
 _ATTEMPTS = 4
-
-
-def sha256_of(path: Path) -> str:
-    hasher = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
 
 
 def local_path(artifact: Artifact) -> Path | None:

@@ -11,10 +11,11 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urldefrag, urlsplit
 
 from envfix.formats.cache import cache_folder
+from envfix.formats.digest import sha256_of
 from envfix.formats.sdist import Source, read_source
 from envfix.formats.textfile import write_text
 from envfix.formats.toml import read_toml
-from envfix.index.fetch import fetch, local_path, sha256_of
+from envfix.index.fetch import fetch, local_path
 from envfix.index.git import check_out, repository
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import run_uv

@@ -1,12 +1,11 @@
 """What has changed in an environment since an apply, and would be lost by undoing it."""
 
-import base64
-import hashlib
 import os
 import shutil
 from collections.abc import Sequence
 from typing import Any
 
+from envfix.formats.digest import record_digest_of
 from envfix.formats.distinfo import RecordError, read_record
 from envfix.install.programs import swap
 from envfix.model.interpreter import Interpreter
@@ -15,15 +14,6 @@ from envfix.model.plan import PackageChange
 
 SUPERSEDED = "superseded"
 """Marks a journal after which an apply ran that kept none."""
-
-
-def digest_of(path: str) -> str:
-    """In RECORD's spelling."""
-    hasher = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return "sha256=" + base64.urlsafe_b64encode(hasher.digest()).rstrip(b"=").decode()
 
 
 def _recorded(dist_info: str) -> dict[str, str]:
@@ -62,7 +52,7 @@ def changed_since(folder: str, journal: Any) -> list[str]:
         if status is None or not staged:
             differs = bool(staged) or (status is not None and not path.endswith(".pyc"))
         elif status.st_size == size and status.st_mtime_ns != modified and digests.get(live, "").startswith("sha256="):
-            differs = digest_of(live) != digests[live]
+            differs = record_digest_of(live) != digests[live]
         else:
             differs = status.st_size != size
         if differs:

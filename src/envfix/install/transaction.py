@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from envfix.install.drift import SUPERSEDED, digest_of
+from envfix.formats.digest import record_digest_of
+from envfix.install.drift import SUPERSEDED
 from envfix.install.journal import is_finished, journals, numbered_folders, state_folder
 from envfix.install.lock import is_writable, read_only
 from envfix.install.programs import swap
@@ -54,7 +55,7 @@ class Transaction:
             file.write(content)
         if os.path.isfile(live):
             shutil.copymode(live, staged)
-        self._digests[self._relative(live)] = digest_of(staged)
+        self._digests[self._relative(live)] = record_digest_of(staged)
         return staged
 
     def swap(self, plan: Plan, incoming: Mapping[str, str], departing: Collection[str]) -> None:
