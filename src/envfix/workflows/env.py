@@ -7,10 +7,10 @@ from dataclasses import replace
 from envfix.collect.live import collect
 from envfix.emit.variables import FORMATS, RAISE_MEMLOCK, obstacle, variable_lines
 from envfix.matrix.store import load_matrix
-from envfix.model.errors import InputError
 from envfix.model.job import Exports, Withheld
 from envfix.model.request import Target
 from envfix.model.snapshot import Fleet
+from envfix.model.spelling import no_such
 from envfix.workflows.fixing import Confirm, Fixing
 from envfix.workflows.project import ignored, stated_features, with_features
 from envfix.workflows.target import gather
@@ -28,7 +28,7 @@ def env(
     target, matrix = target or Target(), load_matrix()
     form = next((one for one in FORMATS if one == format), None)
     if form is None:
-        raise InputError(f"there is no format named {format!r}", f"the formats are {', '.join(FORMATS)}")
+        raise no_such("format", format, FORMATS)
     features = stated_features(target.features)
     machines = () if target.is_this_machine else gather(target, matrix, environment=False)
 
