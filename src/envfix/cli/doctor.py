@@ -1,6 +1,8 @@
 """`envfix doctor`."""
 
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -10,7 +12,10 @@ from envfix.cli.reporting import Format, deliver
 from envfix.model.errors import InputError
 from envfix.model.findings import Report
 from envfix.model.request import Target
+from envfix.problems.network import SHM_TOO_SMALL
 from envfix.workflows.doctor import doctor
+
+Options = Sequence[tuple[str, object]]
 
 
 @with_options
@@ -50,8 +55,23 @@ def command(
         build_args=dict(entry.split("=", 1) for entry in build_arg or ()),
         stage=stage,
     )
-    next_step = _next_edit(report) if requirement_files or dockerfile else _next_step(report, target)
-    return deliver(report, "json" if json else form, next_step, strict=strict)
+    form = "json" if json else form
+    if requirement_files or dockerfile:
+        return deliver(report, form, _next_edit(report), strict=strict)
+    if form == "text" and not (target.is_this_machine or target.snapshots):
+        report = _as_described(report)
+    choices = [*(("--ignore", name) for name in ignore or ()), ("--torch-index", torch_index)]
+    return deliver(report, form, _next_step(report, target, choices), strict=strict)
+
+
+def _as_described(report: Report) -> Report:
+    """No description gives the size of /dev/shm, so that is said once beside the GPU, and not as a gap to fill."""
+    aside = "described; its host is not examined"
+    return replace(
+        report,
+        stack=tuple(replace(line, source=aside) if line.label == "gpu" else line for line in report.stack),
+        unknown=tuple(one for one in report.unknown if one.id != SHM_TOO_SMALL.id),
+    )
 
 
 def _next_edit(report: Report) -> str:
@@ -61,21 +81,21 @@ def _next_edit(report: Report) -> str:
     return "name the target with --gpu and --driver" if no_gpu else ""
 
 
-def same_target(command: str, target: Target) -> str:
+def _same_target(command: str, target: Target, choices: Options = ()) -> str:
     """A command line for the same environment and machine."""
     options = [("--python", target.python), *(("--gpu", gpu) for gpu in target.gpus), ("--driver", target.driver)]
     options += [("--python-version", target.python_version), ("--platform", target.platform), ("--glibc", target.glibc)]
     options += [("--from", path) for path in target.snapshots] + [("--for", name) for name in target.features]
-    return shlex.join(["envfix", command, *(str(word) for pair in options if pair[1] for word in pair)])
+    return shlex.join(["envfix", command, *(str(word) for pair in (*options, *choices) if pair[1] for word in pair)])
 
 
-def _next_step(report: Report, target: Target) -> str:
+def _next_step(report: Report, target: Target, choices: Options) -> str:
     faults = report.of("error") or report.of("warning")
     if not faults:
-        return same_target("verify", target) if target.is_this_machine and not target.python_version else ""
+        return _same_target("verify", target) if target.is_this_machine and not target.python_version else ""
     fix = faults[0].fix
     if fix and fix.lasts:
-        return same_target("plan" if target.snapshots else "apply", target)
+        return _same_target("plan" if target.snapshots else "apply", target, choices)
     if fix and fix.kind != "manual":
         return "envfix run -- YOUR COMMAND"
     return fix.commands[0] if fix and fix.commands else f"follow the fix under {faults[0].id}"

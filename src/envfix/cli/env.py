@@ -20,7 +20,9 @@ from envfix.workflows.env import env
 @with_options
 def command(
     target: Target,
-    format: Annotated[str, Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "shell",
+    format: Annotated[
+        str, Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.", autocompletion=lambda: FORMATS)
+    ] = "shell",
     yes: Yes = False,
     ignore: Ignore = None,
     offline: AlwaysOffline = False,
@@ -42,10 +44,10 @@ def command(
     show_made(screen, exports.env)
     show_withheld(screen, exports.withheld)
     if format != "shell" and (local := [change.name for change in exports.env if change.scope == "host"]):
-        screen.line(LEAD, f"found for this host, and maybe wrong on others: {listed(local)}")
+        screen.message(LEAD, f"found for this host, and maybe wrong on others: {listed(local)}")
     for change in exports.env:
         if change.node_file is not None:
-            screen.line(LEAD, f"evaluate this on each node: another node cannot use this one's {change.name}")
+            screen.message(LEAD, f"evaluate this on each node: another node cannot use this one's {change.name}")
     if not exports.text and not exports.withheld:
-        screen.line(LEAD, "no variable needs a fix")
+        screen.message(LEAD, "no variable needs a fix")
     return Exit.FINE if exports.ok else Exit.FAILED

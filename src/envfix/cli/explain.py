@@ -10,6 +10,7 @@ from envfix.cli.reporting import Format, deliver
 from envfix.cli.screen import activity
 from envfix.model.findings import Report
 from envfix.problems.logs import PROGRAM_ERROR
+from envfix.workflows.explain import explain_with_hosts
 
 
 @with_options
@@ -31,8 +32,6 @@ def command(
       envfix explain slurm-4711.out
       kubectl logs job/train | envfix explain -
     """
-    from envfix.workflows.explain import explain_with_hosts
-
     piped = ["-"] if sys.stdin and not sys.stdin.isatty() else []
     with activity() as progress:
         report, hosts = explain_with_hosts(files or piped, ignore or (), torch_index, progress)

@@ -36,10 +36,10 @@ def show_made(screen: Screen, changes: Sequence[VariableChange]) -> None:
         else:
             made = f"set {change.name}={shlex.quote(change.new)}"
         was = "" if change.old is None else f" (was {shlex.quote(change.old)})"
-        screen.line(LEAD, f"{made}{was}: {change.reason}")
+        screen.message(LEAD, f"{made}{was}: {change.reason}")
 
 
 def show_withheld(screen: Screen, withheld: Sequence[Withheld]) -> None:
     for one in withheld:
         summary = one.finding.fix.summary if one.finding.fix else ""
-        screen.line(LEAD, f"left out the fix for {one.finding.id} ({summary}): {one.reason}")
+        screen.message(LEAD, f"left out the fix for {one.finding.id} ({summary}): {one.reason}")

@@ -1,17 +1,17 @@
 """`envfix lock`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Option
 
 from envfix.cli.options import Ignore, Json, with_options
-from envfix.cli.render import show_finding
+from envfix.cli.render import show_finding, show_note
 from envfix.cli.screen import Screen, activity, emit_json, err, out
 from envfix.emit.lock_header import PLAIN_REASONS, labelled
 from envfix.model.codec import SCHEMA, encode
 from envfix.model.errors import Exit
-from envfix.model.lock import Image, Locked
+from envfix.model.lock import Image, Locked, LockFormat
 from envfix.model.request import Indexes, Request, Target
 from envfix.model.text import counted, listed
 from envfix.workflows.lock import lock
@@ -25,7 +25,12 @@ def command(
     target: Target,
     indexes: Indexes,
     format: Annotated[
-        str | None, Option(metavar="NAME", help="requirements (the default), pylock, pyproject or dockerfile.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="requirements (the default), pylock, pyproject or dockerfile.",
+            autocompletion=lambda: get_args(LockFormat),
+        ),
     ] = None,
     output: Annotated[
         str | None,
@@ -44,8 +49,9 @@ def command(
 
     \b
     Examples:
-      envfix lock torch deepspeed --gpu H100 --gpu A100 --driver 535 --python-version 3.12
-      envfix lock -r requirements.in --from snapshots/ --format pylock --check
+      envfix lock torch deepspeed --gpu H100 --gpu A100 --driver 535
+      envfix lock -r requirements.in --from snapshots/ -o pylock.toml
+      envfix lock -r requirements.in --from snapshots/ -o pylock.toml --check
     """
     with activity() as progress:
         locked = lock(
@@ -93,7 +99,7 @@ def _show(screen: Screen, locked: Locked) -> None:
     if more := locked.differences[_DIFFERENCES_SHOWN:]:
         screen.line(" " * 8, f"and {len(more)} more")
     for note in locked.notes:
-        screen.hanging(("note: ", "bold cyan"), note, indent=2)
+        show_note(screen, note)
     for finding in plan.manual:
         show_finding(screen, finding)
     packages = counted(len(plan.packages), "package")
@@ -104,4 +110,4 @@ def _show(screen: Screen, locked: Locked) -> None:
         "fits": f"The lock in {files} still fits.",
         "stale": f"The lock in {files} no longer fits; lock again without --check.",
     }[locked.outcome]
-    screen.line((verdict, "bold green" if locked.ok else "bold red"))
+    screen.message("", verdict, "bold green" if locked.ok else "bold red")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from envfix.cli.options import AlwaysOffline, Ignore, Json, with_options
+from envfix.cli.render import show_note
 from envfix.cli.screen import Screen, activity, emit_json, err, out
 from envfix.model.codec import document, encode
 from envfix.model.errors import Exit
@@ -67,7 +68,7 @@ def command(
     if len(shown) < len(found.builds):
         screen.line(f"and {len(found.builds) - len(shown)} more; --all lists them")
     for note in found.notes:
-        screen.line(("note: ", "bold cyan"), note)
+        show_note(screen, note)
     return Exit.FINE
 
 
@@ -80,5 +81,5 @@ def _show_learned(screen: Screen, learned: "Refreshed") -> None:
         screen.hanging(("learned ", "green"), line)
     screen.line(f"saved in {learned.cache}" if news else f"nothing new; the newest torch is {learned.newest}")
     for note in learned.notes:
-        screen.hanging(("note: ", "bold cyan"), note)
+        show_note(screen, note)
     screen.line()

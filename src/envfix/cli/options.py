@@ -10,7 +10,22 @@ from typer import Argument, Option
 
 from envfix.model.errors import InputError
 from envfix.model.job import FEATURES
+from envfix.model.machine import PLATFORMS
 from envfix.model.request import Indexes, Request, Target
+
+
+def _gpu_names() -> list[str]:
+    from envfix.matrix.gpus import short_names
+    from envfix.matrix.store import Matrix
+
+    return [*short_names(Matrix()), "none"]
+
+
+def _problem_ids() -> list[str]:
+    from envfix.problems.catalogue import catalogue
+
+    return sorted(catalogue())
+
 
 Python = Annotated[
     str | None,
@@ -22,7 +37,9 @@ Python = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout, and all else on stderr.")]
-Ignore = Annotated[list[str] | None, Option("--ignore", metavar="ID", help="Silence a problem. Repeats.")]
+Ignore = Annotated[
+    list[str] | None, Option("--ignore", metavar="ID", help="Silence a problem. Repeats.", autocompletion=_problem_ids)
+]
 Strict = Annotated[bool, Option("--strict", help="Exit with status 1 on warnings too.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="How long each probe may take.")]
@@ -36,7 +53,13 @@ TorchIndex = Annotated[
     ),
 ]
 Features = Annotated[
-    list[str] | None, Option("--for", metavar="FEATURE", help=f"What the job needs: {', '.join(FEATURES)}. Repeats.")
+    list[str] | None,
+    Option(
+        "--for",
+        metavar="FEATURE",
+        help=f"What the job needs: {', '.join(FEATURES)}. Repeats.",
+        autocompletion=lambda: FEATURES,
+    ),
 ]
 _Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 
@@ -48,16 +71,18 @@ def _target(
         Option(
             metavar="NAME",
             help='The target\'s GPU: A100, "RTX 4090", sm_90a, 9.0, B200@580 or none. Repeats.',
+            autocompletion=_gpu_names,
         ),
     ] = None,
     driver: Annotated[str | None, Option(metavar="VERSION", help="The target's driver: 580 or 550.163.01.")] = None,
     python_version: Annotated[str | None, Option(metavar="X.Y", help="The target's Python.")] = None,
     platform: Annotated[
-        str | None, Option(metavar="NAME", help="linux-x86_64, linux-aarch64 or windows-x86_64.")
+        str | None, Option(metavar="NAME", help=f"One of {', '.join(PLATFORMS)}.", autocompletion=lambda: PLATFORMS)
     ] = None,
     glibc: Annotated[str | None, Option(metavar="X.Y", help="The target's glibc.")] = None,
     snapshots: Annotated[
-        list[str] | None, Option("--from", metavar="PATH", help="Use a saved snapshot, or a folder of them. Repeats.")
+        list[str] | None,
+        Option("--from", metavar="PATH", help="Use a saved snapshot, a folder of them, or a pasted report. Repeats."),
     ] = None,
     features: Features = None,
 ) -> Target:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from envfix.cli.options import Ignore, Json, with_options
-from envfix.cli.render import show_plan
+from envfix.cli.render import show_next, show_plan
 from envfix.cli.screen import activity, emit_json, err, out
 from envfix.model.codec import document
 from envfix.model.errors import Exit
@@ -27,7 +27,9 @@ def command(
     ignore: Ignore = None,
     json: Json = False,
 ) -> int:
-    """Show the smallest change that cures the findings and satisfies REQ.
+    """Show the smallest change that cures the findings.
+
+    It also satisfies REQ, and pins each file by its hash. Nothing is changed.
 
     \b
     Examples:
@@ -41,8 +43,11 @@ def command(
         save_plan(made, output)
     if json:
         emit_json(document("plan", made))
-    show_plan(err() if json else out(), made)
+    screen = err() if json else out()
+    show_plan(screen, made)
     if download is not None:
-        command = shlex.join(["envfix", "apply", "--plan", os.path.join(download, "plan.json"), "--offline"])
-        (err() if json else out()).line(("next: ", "bold"), (command, "cyan"))
+        show_next(screen, shlex.join(["envfix", "apply", "--plan", os.path.join(download, "plan.json"), "--offline"]))
+    elif output and not made.empty:
+        python = ["--python", str(target.python)] if target.python else []
+        show_next(screen, shlex.join(["envfix", "apply", "--plan", output, *python]))
     return Exit.FAILED if any(finding.severity == "error" for finding in made.manual) else Exit.FINE

@@ -17,22 +17,26 @@ _COLOURS = {
     "failed": "bold red",
     "skipped": "dim",
 }
-_TEXT_COLUMN = 22
+_TEXT_COLUMN, _CHANGE_COLUMN = 22, 34
 
 
 def _label(name: str, indent: int = 2) -> tuple[str, str]:
     return f"{' ' * indent}{name:<7} ", "bold"
 
 
-def _evidence(screen: Screen, item: Evidence, indent: int = 2) -> None:
-    lead = _label(item.label, indent)
-    padded = f"{item.text:<{_TEXT_COLUMN}}  "
-    if item.source and len(lead[0] + padded + item.source) <= screen.width:
-        screen.line(lead, padded, (item.source, "dim"))
+def _annotated(screen: Screen, lead: tuple[str, str], text: str, aside: str, column: int) -> None:
+    """`aside` goes beside the text where it fits, and else below it."""
+    padded = f"{text:<{column}}  "
+    if aside and len(lead[0] + padded + aside) <= screen.width:
+        screen.line(lead, padded, (aside, "dim"))
         return
-    screen.hanging(lead, item.text)
-    if item.source:
-        screen.hanging(" " * len(lead[0]), item.source, "dim")
+    screen.hanging(lead, text)
+    if aside:
+        screen.hanging(" " * len(lead[0]), aside, "dim")
+
+
+def _evidence(screen: Screen, item: Evidence, indent: int = 2) -> None:
+    _annotated(screen, _label(item.label, indent), item.text, item.source, _TEXT_COLUMN)
 
 
 def show_finding(screen: Screen, finding: Finding) -> None:
@@ -50,10 +54,20 @@ def show_finding(screen: Screen, finding: Finding) -> None:
     screen.line()
 
 
+def show_note(screen: Screen, note: str) -> None:
+    screen.hanging(("note: ", _COLOURS["note"]), note, indent=2)
+
+
+def show_next(screen: Screen, step: str) -> None:
+    """Never wrapped, so that it can be pasted."""
+    screen.line(("next: ", "bold"), (step, "cyan"))
+
+
 def show_report(screen: Screen, report: Report, next_step: str, verdict: str = "") -> None:
     for item in report.stack:
         _evidence(screen, item, indent=0)
-    screen.line()
+    if report.stack:
+        screen.line()
     for finding in report.findings:
         show_finding(screen, finding)
     reasons: dict[str, list[str]] = {}
@@ -65,7 +79,7 @@ def show_report(screen: Screen, report: Report, next_step: str, verdict: str = "
     closing = ", ".join(tally) or verdict
     screen.line((closing, "bold") if closing else ("No problems found.", "bold green"))
     if next_step:
-        screen.line(("next: ", "bold"), (next_step, "cyan"))
+        show_next(screen, next_step)
 
 
 def _labelled(version: str | None, variant: str | None) -> str:
@@ -73,11 +87,14 @@ def _labelled(version: str | None, variant: str | None) -> str:
 
 
 def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: Sequence[VariableChange]) -> None:
-    for change in packages:
+    from envfix.emit.lock_header import PLAIN_REASONS
+
+    actions = list(dict.fromkeys(change.action for change in packages))
+    for change in sorted(packages, key=lambda change: actions.index(change.action)):
         sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
-        screen.line((f"  {change.action:<9} ", "bold"), f"{change.name} {' -> '.join(dict.fromkeys(sides))}")
-        if change.reason not in ("", "a dependency", "requested", "pinned for this build of torch"):
-            screen.hanging(" " * 12, change.reason, "dim")
+        what = f"{change.name} {' -> '.join(dict.fromkeys(sides))}"
+        reason = "" if change.reason in PLAIN_REASONS else change.reason
+        _annotated(screen, (f"  {change.action:<9} ", "bold"), what, reason, _CHANGE_COLUMN)
     for one in variables:
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")
         value = value if one.node_file is None else " to a file that each node makes for itself"
@@ -116,7 +133,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:
         screen.line(f"  {size:,} MiB to download, unless it is cached")
     for note in (*plan.notes, *_coverage(plan.env)):
-        screen.hanging(("note: ", _COLOURS["note"]), note, indent=2)
+        show_note(screen, note)
     if plan.manual:
         screen.line()
         screen.line(("Left for you:", "bold"))

@@ -75,13 +75,15 @@ def _announce(found: Preflight, *, force: bool) -> None:
         return
     screen = err()
     for note in (*([f"checked {found.python}"] if found.python else []), *found.notes):
-        screen.line(LEAD, note)
+        screen.message(LEAD, note)
     show_made(screen, found.env)
     for finding in found.warnings:
         fix = f"; fix: {finding.fix.summary}" if finding.fix else ""
-        screen.line(LEAD, (f"warning[{finding.id}]: ", "bold yellow"), finding.title + fix)
+        screen.message((f"{LEAD[0]}warning[{finding.id}]: ", "bold yellow"), finding.title + fix)
     for finding in found.blocking:
         show_finding(screen, finding)
     show_withheld(screen, found.withheld)
     if found.blocking:
-        screen.line(LEAD, "starting all the same (--force)" if force else "not started; --force starts it all the same")
+        screen.message(
+            LEAD, "starting all the same (--force)" if force else "not started; --force starts it all the same"
+        )

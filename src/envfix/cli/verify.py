@@ -15,7 +15,7 @@ from envfix.model.codec import document
 from envfix.model.errors import Exit
 from envfix.model.hosts import host_ranges
 from envfix.model.probes import Verification
-from envfix.probes.suite import DEFAULT_TIMEOUT
+from envfix.probes.suite import DEFAULT_TIMEOUT, all_probes
 from envfix.workflows.verify import verify
 
 
@@ -23,7 +23,10 @@ from envfix.workflows.verify import verify
 def command(
     python: Python = None,
     quick: Annotated[bool, Option("--quick", help="Leave torch out.")] = False,
-    only: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this probe. Repeats.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Run only this probe. Repeats.", autocompletion=lambda: list(all_probes())),
+    ] = None,
     require_gpu: Annotated[bool, Option("--require-gpu", help="Fail unless a probe ran on a GPU.")] = False,
     bandwidth: Annotated[
         bool, Option("--bandwidth", help="Also measure NCCL's bus bandwidth, and name its transport.")
@@ -94,4 +97,6 @@ def _show(result: Verification, json: bool) -> None:
     for finding in result.findings:
         show_finding(screen, finding)
     tally = ", ".join(f"{len(result.named(status))} {status}" for status in ("passed", "failed", "skipped"))
-    screen.line((f"Probes{f' on {host_ranges(sorted(everywhere))}' * bool(everywhere)}: {tally}.", "bold"))
+    where = f" on {host_ranges(sorted(everywhere))}" if everywhere else ""
+    on_gpu = any(probe.on_gpu and probe.status != "skipped" for probe in result.probes)
+    screen.message("", f"Probes{where}: {tally}.{'' if on_gpu else ' None ran on a GPU.'}", "bold")
