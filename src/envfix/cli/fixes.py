@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envfix.cli.render import show_changes
 from envfix.cli.screen import Screen, ask, err
@@ -23,7 +24,8 @@ def ask_about(finding: Finding) -> bool:
         return False
     screen = err()
     screen.hanging(LEAD, f"{finding.severity}[{finding.id}]: {finding.title}", indent=2)
-    show_changes(screen, (), finding.fix.env)
+    changes = [replace(one, reason="") if one.reason == finding.title else one for one in finding.fix.env]
+    show_changes(screen, (), changes)
     return ask("Make this change?")
 
 

@@ -99,7 +99,7 @@ def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: S
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")
         value = value if one.node_file is None else " to a file that each node makes for itself"
         screen.line((f"  {action:<9} ", "bold"), f"{one.name}{value}")
-        screen.hanging(" " * 12, f"{one.reason} (scope: {one.scope})", "dim")
+        screen.hanging(" " * 12, f"{one.reason} (scope: {one.scope})".lstrip(), "dim")
 
 
 def _coverage(changes: Sequence[VariableChange]) -> Iterator[str]:
