@@ -11,7 +11,8 @@ from envfix.logs.sieve import Sieve
 from envfix.matrix.symptoms import Cue, symptoms
 from envfix.model.errors import InputError
 from envfix.problems.catalogue import catalogue
-from envfix.workflows.explain import explain, explain_text, snapshot_from_report
+from envfix.workflows.explain import explain, explain_text
+from envfix.workflows.saved import load_snapshot
 
 MEMLOCK = "n7:1:2 [0] NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory"
 TIMEOUT = "[rank3]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
@@ -77,7 +78,7 @@ def test_a_report_without_an_error_gets_the_exact_build(tmp_path):
     assert first.id == "driver-too-old"
     assert re.search(r"torch==2\.9\.0 --index-url https://mirror\.test/whl/cu12\d$", first.fix.commands[0])
     (tmp_path / "report.txt").write_text(REPORT, encoding="utf-16")
-    env = snapshot_from_report(tmp_path / "report.txt")
+    env = load_snapshot(tmp_path / "report.txt")
     assert (str(env.torch), env.gpus[0].capability.sm) == ("2.9.0+cu130", "sm_80")
     assert explain_text("RuntimeError: No CUDA GPUs are available", env).findings[0].id == "driver-too-old"
 
@@ -114,6 +115,8 @@ def test_noise_never_hides_a_cause(pieces):
         ("[trainer3]:", "rank 3"),
         (" 3: ", "rank 3"),
         ("gpu-07: [rank3]: ", "rank 3 on gpu-07"),
+        ("DGX-A100-7: [rank3]: ", "rank 3 on DGX-A100-7"),
+        ("kestrel: [rank3]: ", "rank 3 on kestrel"),
         ("[1,3]<stderr>:", "rank 3"),
         ("[prterun-login-12@1,3]<stderr>: ", "rank 3"),
         ("[3] ", "rank 3"),
@@ -127,6 +130,33 @@ def test_noise_never_hides_a_cause(pieces):
 def test_a_prefix_names_the_rank_and_the_host(prefix, who):
     (quote,) = explain_text(f"start\n{prefix}GPU is lost").findings[0].evidence
     assert (quote.text, quote.source) == ("GPU is lost", f"output:2, {who}")
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("kestrel: Traceback (most recent call last):\n" + "step\n" * 9 + "kestrel: GPU is lost", ("kestrel",)),
+        ("Node07: RuntimeError: GPU is lost", ("Node07",)),
+        ("Py4JJavaError: RuntimeError: GPU is lost", ()),
+        ("stderr: [rank3]: GPU is lost", ()),
+        ("GPU0: GPU is lost", ()),
+        ("Reason: RuntimeError: GPU is lost", ()),
+    ],
+)
+def test_a_plain_word_is_a_host_only_where_a_line_starts_after_it(text, hosts):
+    assert explain_text(text).findings[0].hosts == hosts
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        REPORT.replace(" ", "\xa0"),
+        re.sub(r"(?m)^([\w ]+:)", r"**\1**", REPORT),
+        re.sub(r"(?m)^([\w ]+):", r"**\1**:", REPORT),
+    ],
+)
+def test_a_report_may_be_copied_from_a_web_page(text):
+    assert explain_text(text).stack == explain_text(REPORT).stack
 
 
 def explained(tmp_path, capsys, text, form):

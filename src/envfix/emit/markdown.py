@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from envfix.model.findings import Evidence, Finding, Report
-from envfix.model.text import printable, without_credentials
+from envfix.model.text import printable, without_secrets
 
 _PRIVATE = (
     (re.compile(r"(/(?:home\d*|[Uu]sers?|scratch)/|\\Users\\)[^/\\\s:'\"]+"), r"\1USER"),
     (re.compile(r"\b(GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*"), r"\1-UUID"),
     (re.compile(r"(?<![\w.])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}\b"), "EMAIL"),
-    (re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}"), "TOKEN"),
     (re.compile(r"(?i)\b(\w{0,40}(?:token|secret|password|api_?key)\w{0,40}\s?[=:]\s?)[^\s,;]+"), r"\1***"),
     (
         re.compile(r"(?i)(?<![\w:])(?:[0-9a-f]{1,4}:(?=:|[0-9a-f:]*::|(?:[0-9a-f]{1,4}:){6}))[0-9a-f:]+(?!\w)"),
@@ -41,7 +40,7 @@ class _Redactor:
         self._names = re.compile(rf"({forms}){_DOMAIN}")
 
     def __call__(self, text: str) -> str:
-        text = without_credentials(text)
+        text = without_secrets(text)
         if self._aliases:
             text = self._names.sub(lambda match: self._aliases[match[1]], text)
         for pattern, replacement in _PRIVATE:

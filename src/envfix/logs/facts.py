@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from envfix.model.text import without_credentials
+from envfix.model.text import names_secret
 
 _V = r"\d{1,4}(?:\.\d{1,4}){1,3}"
 _RELEASE = rf"(?P<value>{_V}(?:(?:a|b|rc|\.dev|\.post)\d{{1,9}}){{0,2}}(?:\+[\w.]{{1,60}})?)"
@@ -117,7 +117,6 @@ FACTS: dict[str, tuple[str, ...]] = {
         r"NCCL INFO (?P<name>NCCL_\w{1,60}) set by environment to (?P<value>[^\s]{1,200}?)\.?(?= |$)",
     ),
 }
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|_KEY$")
 _MOST_NAMES, _MOST_VALUES = 2000, 16
 
 
@@ -135,8 +134,8 @@ class Facts:
 
     def add(self, kind: str, match: re.Match[str], source: str) -> None:
         groups = {key: value for key, value in match.groupdict().items() if value is not None}
-        value, name = without_credentials(groups.pop("value").strip()), groups.pop("name", "")
-        if _SECRET.search(name) or (name and len(self._stated) >= _MOST_NAMES):
+        value, name = groups.pop("value").strip(), groups.pop("name", "")
+        if names_secret(name) or (name and len(self._stated) >= _MOST_NAMES):
             return
         values = self._stated.setdefault((kind, name), {})
         if len(values) < _MOST_VALUES:

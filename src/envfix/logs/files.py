@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -53,9 +54,18 @@ def read_blocks(path: str) -> Iterator[bytes]:
             if path == STDIN and sys.stdin is None:
                 raise InputError("stdin is closed")
             file = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
+            if _is_device(file) and not cast(io.BufferedReader, file).peek(1).strip(b"\0"):  # it may never end
+                raise NotTextError(f"the log {name} is empty: it is a device that gives no text")
             yield from _as_utf8(_chunks(_unpacked(cast(io.BufferedReader, file))), name)
     except (OSError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot read the log {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _is_device(file: IO[bytes]) -> bool:
+    try:
+        return stat.S_ISCHR(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:  # a caller's own stdin
+        return False
 
 
 def _unpacked(file: io.BufferedReader) -> IO[bytes]:

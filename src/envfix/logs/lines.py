@@ -2,7 +2,7 @@
 
 import re
 
-from envfix.model.text import without_colour
+from envfix.model.text import without_colour, without_secrets
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _PREFIX = re.compile(
@@ -31,6 +31,13 @@ _PREFIX = re.compile(
         )
     )
 )
+# Any other name before a colon is pdsh's only where what follows can be nothing but the start of a line.
+_MAYBE_HOST = re.compile(r"([A-Za-z][A-Za-z0-9.-]{1,63}): ")
+_NO_HOST = re.compile(r"(error|exception|warning|failed|stderr|stdout|output|log|info|message|reason|cause)s?$", re.I)
+_LINE_START = re.compile(r"\[(?:rank|default)\d|Traceback \(most|[\w.-]{1,64}:\d{1,8}:\d{1,8} \[\d")
+_EXCEPTION = re.compile(r"[\w.]{1,100}Error: ")
+_MOST_HOSTS = 4096
+_MARKDOWN = re.compile(r"(?<![\w*])\*\*(\w[\w :]{0,60})\*\*(?![\w*])|\\(\[\w{1,9})\\(\])")
 _NCCL_HOST = re.compile(r"(?<![\w.-])([\w.-]{1,64}):\d{1,8}:\d{1,8} \[\d{1,3}\]")
 _RANK = re.compile(r"\[rank ?(\d{1,6})\]", re.I)
 _RANK_AFTER = re.compile(r"\) local_rank: (\d{1,6})")
@@ -52,22 +59,38 @@ _HOSTS = re.compile(
 )
 
 
-def cleaned(raw: bytes) -> tuple[str, str, str]:
-    """The text with single spaces, then the host and the rank that its prefixes name."""
-    text = raw.decode(errors="replace").replace("\0", "")
-    pieces = without_colour(text).split("\r")
-    lines = []
-    host = rank = ""
-    for piece in filter(None, (" ".join(piece.split()) for piece in pieces)):
-        start = 0
-        for _ in range(_MOST_PREFIXES):
-            if not (match := _PREFIX.match(piece, start)):
-                break
-            host = host or match["host"] or match["journal"] or match["pod"] or match["ompi"] or match["ip"] or ""
-            rank = match["rank"] or match["mpi"] or match["srun"] or match["hydra"] or match["worker"] or rank
-            start = match.end() + piece.startswith(" ", match.end())
-        lines.append(piece[start:])
-    return "\n".join(lines), host, rank
+class Cleaner:
+    """One serves all the lines of a job, since one line can show that a word before others is a host."""
+
+    def __init__(self) -> None:
+        self._hosts: set[str] = set()
+
+    def __call__(self, raw: bytes) -> tuple[str, str, str]:
+        """The text with single spaces and no secrets, then the host and the rank that its prefixes name."""
+        text = without_colour(raw.decode(errors="replace").replace("\0", ""))
+        text = _MARKDOWN.sub(r"\1\2\3", text) if "**" in text or "\\[" in text else text
+        lines = []
+        host = rank = ""
+        for piece in filter(None, (" ".join(piece.split()) for piece in without_secrets(text).split("\r"))):
+            start = 0
+            for _ in range(_MOST_PREFIXES):
+                if match := _PREFIX.match(piece, start):
+                    host = host or next(filter(None, match.group("host", "journal", "pod", "ompi", "ip")), "")
+                    rank = next(filter(None, match.group("rank", "mpi", "srun", "hydra", "worker")), rank)
+                elif not start and (match := _MAYBE_HOST.match(piece)) and self._is_host(match):
+                    host = host or match[1]
+                else:
+                    break
+                start = match.end() + piece.startswith(" ", match.end())
+            lines.append(piece[start:])
+        return "\n".join(lines), host, rank
+
+    def _is_host(self, match: re.Match[str]) -> bool:
+        name, line, end = match[1], match.string, match.end()
+        shown = _LINE_START.match(line, end) or (not name.isalpha() and _EXCEPTION.match(line, end))
+        if shown and not _NO_HOST.search(name) and len(self._hosts) < _MOST_HOSTS:
+            self._hosts.add(name)
+        return name in self._hosts
 
 
 def hosts_in(text: str) -> list[str]:

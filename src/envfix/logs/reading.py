@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from envfix.logs.facts import FACTS, Facts
 from envfix.logs.files import BLOCK, NotTextError, log_files, name_of, read_blocks
-from envfix.logs.lines import cleaned, hosts_in, speaker
+from envfix.logs.lines import Cleaner, hosts_in, speaker
 from envfix.logs.patterns import Pattern
 from envfix.logs.sieve import Hit, Sieve
 from envfix.matrix.store import Matrix
@@ -14,7 +14,7 @@ from envfix.matrix.symptoms import CudaError, Cue, Symptom, symptoms
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence
 from envfix.model.request import PathLike
-from envfix.model.text import listed, without_credentials
+from envfix.model.text import listed
 
 ANY_EXCEPTION = "exception"
 """The symptom that stands for every message that no other one knows."""
@@ -105,6 +105,7 @@ class _Reader:
     def __init__(self, matrix: Matrix) -> None:
         self._rules = matrix.derived(rules)
         self._sieve = Sieve(self._rules)
+        self._cleaned = Cleaner()
         self._subjects: dict[str, int] = {}
         self.reading = Reading()
 
@@ -114,12 +115,12 @@ class _Reader:
         self.reading.skimmed = self._sieve.skimmed
 
     def _examine(self, name: str, hit: Hit) -> None:
-        line, host, rank = cleaned(hit.line)
+        line, host, rank = self._cleaned(hit.line)
         places = list(_places(line, hit.anchors))
         if not places:
             return
-        before = "".join(cleaned(one[-500:])[0] + "\n" for one in hit.before)
-        text = "\n".join([before + line, *(cleaned(one[:500])[0] for one in hit.after)])
+        before = "".join(self._cleaned(one[-500:])[0] + "\n" for one in hit.before)
+        text = "\n".join([before + line, *(self._cleaned(one[:500])[0] for one in hit.after)])
         seen: list[tuple[int, Symptom, re.Match[str]]] = []
         goes_on: list[int] = []
         for column, anchor in sorted(places):
@@ -197,10 +198,7 @@ def _that_count(seen: list[tuple[int, Symptom, re.Match[str]]]) -> Iterator[tupl
 def _quote(line: str, at: int) -> str:
     start = line.rfind("\n", 0, at) + 1
     whole = line[start : at + 5000].partition("\n")[0]
-    # Cutting could part a password from the address that shows it to be one.
-    at = len(without_credentials(whole[: at - start]))
-    whole = without_credentials(whole)
-    begin = 0 if len(whole) <= _QUOTED else max(0, at - _QUOTED // 3)
+    begin = 0 if len(whole) <= _QUOTED else max(0, at - start - _QUOTED // 3)
     return "..." * (begin > 0) + whole[begin : begin + _QUOTED] + "..." * (begin + _QUOTED < len(whole))
 
 

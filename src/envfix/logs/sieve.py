@@ -10,7 +10,7 @@ from itertools import compress, count
 from typing import NamedTuple
 
 _FOLD = bytes(range(256)).lower()
-_VARYING = b"0123456789abcdefABCDEF \t\r\0\x1b[;mMkK"
+_VARYING = b"0123456789abcdefABCDEF \t\r\0\x1b[;mMkK\xc2\xa0"
 _ALARMS = (b"error", b"nccl warn", b"failed", b"fatal", b"nvrm: ", b"signal", b"cannot ", b"killed")
 _ALARMS_PER_BLOCK = 4
 _BEFORE, _AFTER = 2, 4

@@ -16,6 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.model.errors import InputError
+from envfix.model.text import excerpt
 
 T = TypeVar("T")
 SCHEMA = 1
@@ -75,7 +76,7 @@ def from_document(kind: str, type_: type[T], data: object, origin: str) -> T:
         raise InputError(f"{origin} is not an envfix {kind}" + (f"; its kind is {found!r}" if found else ""))
     if data.get("schema") != SCHEMA:
         raise InputError(
-            f"{origin} has schema {data.get('schema')!r}, and this envfix reads schema {SCHEMA}",
+            f"{origin} has schema {excerpt(repr(data.get('schema')), 60)}, and this envfix reads schema {SCHEMA}",
             "upgrade envfix, or make the file again",
         )
     if "error" in data:
@@ -84,11 +85,13 @@ def from_document(kind: str, type_: type[T], data: object, origin: str) -> T:
         return decode(type_, data)
     except ShapeError as error:
         raise InputError(f"{origin} is a damaged {kind}: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{origin} is a damaged {kind}: it is nested too deeply") from error
 
 
 def _expect(data: Any, kind: type, name: str) -> Any:
     if type(data) is not kind:
-        raise ShapeError(f"expected {name}, found {repr(data)[:60]}")
+        raise ShapeError(f"expected {name}, found {excerpt(repr(data), 60)}")
     return data
 
 
@@ -116,9 +119,11 @@ def _decoder(kind: Any, strict: bool) -> _Decoder:
         entry = _decoder(arguments[1], strict)
         return lambda data: {k: _within(f".{k}", entry, one) for k, one in _expect(data, dict, "a table").items()}
     if kind is float:
-        return lambda data: float(data) if type(data) is int else _expect(data, float, "a number")
-    if kind in (str, int, bool):
-        name = {str: "text", int: "a whole number", bool: "true or false"}[kind]
+        return lambda data: float(_whole(data)) if type(data) is int else _expect(data, float, "a number")
+    if kind is int:
+        return _whole
+    if kind in (str, bool):
+        name = "text" if kind is str else "true or false"
         return lambda data: _expect(data, kind, name)
     if kind in (Version, SpecifierSet) or issubclass(kind, Enum | Textual):
         parse = getattr(kind, "parse", kind)
@@ -126,9 +131,17 @@ def _decoder(kind: Any, strict: bool) -> _Decoder:
     return _record_decoder(kind, strict)
 
 
+def _whole(data: Any) -> int:
+    """Some programs write every number with a point."""
+    number: int = int(data) if type(data) is float and data.is_integer() else _expect(data, int, "a whole number")
+    if number.bit_length() > 128:
+        raise ShapeError("the number is too large")
+    return number
+
+
 def _one_of(data: Any, choices: tuple[Any, ...]) -> Any:
     if data not in choices:
-        raise ShapeError(f"expected one of {', '.join(map(str, choices))}, found {repr(data)[:60]}")
+        raise ShapeError(f"expected one of {', '.join(map(str, choices))}, found {excerpt(repr(data), 60)}")
     return data
 
 

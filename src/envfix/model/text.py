@@ -3,18 +3,53 @@
 import re
 
 # Up to the last @, since a user is often a mail address. ssh's user alone is no secret, and the address needs it.
-_URL_USER = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@[^/\s@]+/)[^/\s]{1,4096}@")
+# A password may hold a slash that should have been escaped: what follows the colon is then no port.
+_URL_USER = re.compile(
+    r"://(?:(?!(?<=ssh://)[\w.-]+@[^/\s@]+/)[^/\s]{1,4096}@|[\w.+%-]{1,256}:(?!\d+\b|[/\\$])[^\s@]{1,256}@)"
+)
 _URL_SECRET = re.compile(r"([?&][\w-]{0,40}(?:token|key|secret|signature|sig|credential|password)=)[^&#\s]+", re.I)
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|_KEY$")
+_SECRET_WORDS = ("token", "secret", "passw", "key", "bearer", "basic")
+# Not `max_tokens=`, `pad_token='<pad>'` or `Unexpected token: 5`.
+_SECRET_VALUE = re.compile(
+    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[_-]?key)['"]? ?[=:] ?['"]?"""
+    r"""|--(?:[a-z]{1,20}[_-]){0,3}(?:token|secret|password|api[_-]key) |\bbearer |authorization: basic )"""
+    r"""(?=[^\s,;'"]{0,100}\d|[^\s,;'"]{16})[^\s,;'"<]{8,}""",
+    re.I,
+)
+_KNOWN_TOKEN = re.compile(r"\b(?:hf_(?=[a-zA-Z0-9]{16})|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[@-Z\\-_])")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def without_credentials(text: str) -> str:
-    return _URL_SECRET.sub(r"\1***", _URL_USER.sub("", text))
+    return _URL_SECRET.sub(r"\1***", _URL_USER.sub("://", text))
+
+
+def without_secrets(text: str) -> str:
+    """For what a program printed, where a token stands outside an address too."""
+    text, lowered = without_credentials(text), text.lower()
+    if any(word in lowered for word in _SECRET_WORDS):
+        text = _SECRET_VALUE.sub(r"\1***", text)
+    return _KNOWN_TOKEN.sub("***", text)
+
+
+def names_secret(variable: str) -> bool:
+    return _SECRET_NAME.search(variable) is not None
+
+
+def excerpt(text: str, length: int) -> str:
+    """Cutting first could part a password from the address that shows it to be one."""
+    return without_credentials(text)[:length]
 
 
 def without_colour(text: str) -> str:
     return _ESCAPES.sub("", text)
+
+
+def as_typed(text: str) -> str:
+    """Without the invisible characters that text gains in a terminal, on a web page or from joining files."""
+    return re.sub("[\u200b\ufeff]", "", without_colour(text)).replace("\xa0", " ")
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,7 @@ from envfix.model.interpreter import Interpreter
 from envfix.model.machine import Host
 from envfix.model.request import PathLike, Target
 from envfix.model.snapshot import Fleet, Snapshot
+from envfix.model.text import names_secret, without_credentials
 from envfix.resolve.declared import declare
 from envfix.resolve.edits import Reviewer, as_installed
 from envfix.resolve.images import describe, held_by, inside, judge_start, judge_tools
@@ -71,7 +72,11 @@ def review_dockerfile(
     stage = read_stage(path, build_args, stage_name)
     base, place = describe(stage.base), f"{path}, line {stage.line}"
     version = python_of(stage, base.python)
-    variables = {name: value for name, value in stage.variables.items() if "$" not in value}
+    variables = {
+        name: without_credentials(value)
+        for name, value in stage.variables.items()
+        if "$" not in value and not names_secret(name)
+    }
     machines = tuple(
         replace(
             env,

@@ -14,7 +14,7 @@ from envfix.model.errors import InputError
 from envfix.model.findings import Finding, Report, Unknown
 from envfix.model.request import PathLike
 from envfix.model.snapshot import Snapshot
-from envfix.model.text import counted
+from envfix.model.text import counted, without_credentials
 from envfix.problems.logs import CAUSE_NOT_SHOWN
 from envfix.resolve.advice import diagnose, wants_switch
 from envfix.resolve.commands import with_commands
@@ -66,10 +66,12 @@ def explain_text(
     return Report(findings, tuple(_unread(reading)), glance((env,)))
 
 
-def snapshot_from_report(path: PathLike) -> Snapshot:
+def snapshot_from_report(path: PathLike, text: str) -> Snapshot:
     """What a pasted report says of its machine. Packages that it does not list may be installed all the same."""
     matrix = load_matrix()
-    env = with_pypi_variant(snapshot_of(read_logs([path], matrix), matrix), matrix)
+    # A file may be an archive, and a pipe cannot be read again.
+    reading = read_logs([path], matrix) if os.path.isfile(path) else read_string(text, matrix, str(path))
+    env = with_pypi_variant(snapshot_of(reading, matrix), matrix)
     if not (env.gpus or env.driver or env.packages):
         raise InputError(
             f"{path} is no snapshot, and names no GPU, driver or package",
@@ -80,7 +82,7 @@ def snapshot_from_report(path: PathLike) -> Snapshot:
 
 def _index(option: str | None) -> str | None:
     index = option or os.environ.get("ENVFIX_TORCH_INDEX")
-    return "none" if index and index.lower() == "none" else index
+    return index and ("none" if index.lower() == "none" else without_credentials(index))
 
 
 def _from_text(reading: Reading, matrix: Matrix, ignore: Collection[str], torch_index: str | None) -> Report:

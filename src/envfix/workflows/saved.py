@@ -59,6 +59,11 @@ def _files(paths: Sequence[PathLike]) -> Iterator[PathLike]:
         yield from (os.path.join(path, name) for name in names)
 
 
+def _is_report(path: PathLike, text: str) -> bool:
+    """A snapshot under a banner or a launcher's prefix is a damaged snapshot, of which a report would show a part."""
+    return not (os.fspath(path).endswith(".json") or text.lstrip()[:1] in ("", "{") or '"kind": "snapshot"' in text)
+
+
 class _Loader:
     """The nodes of a cluster mostly share their large parts, which are then decoded, and kept in memory, once."""
 
@@ -70,10 +75,10 @@ class _Loader:
 
     def load(self, path: PathLike) -> Snapshot:
         text = read_text(path, "snapshot")
-        if text.strip() and not text.lstrip().startswith("{") and not os.fspath(path).endswith(".json"):
+        if _is_report(path, text):
             from envfix.workflows.explain import snapshot_from_report
 
-            return snapshot_from_report(path)
+            return snapshot_from_report(path, text)
         start = text.find(self._listing[:100]) if self._listing else -1
         repeats = start >= 0 and text.startswith(self._listing, start)
         if repeats:
