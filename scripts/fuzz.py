@@ -206,7 +206,7 @@ def fuzz(name, seconds):
     for number, seed in enumerate(seeds):
         Path(f"corpus/seed-{number}").write_bytes(seed)
     words = {PUMP, *(word for seed in seeds for word in re.findall(rb"[\w.-]{3,30}|[!-/:-@\[-`{-~]{1,3}", seed))}
-    words |= {b"null", b"[]", b"{}", b'""', b"-1", b"1e999"} | {PUMP + bytes([one]) + PUMP for one in b" \na1(\"\\"}
+    words |= {b"null", b"[]", b"{}", b'""', b"-1", b"1e999"} | {PUMP + bytes([one]) + PUMP for one in b' \na1("\\'}
     words |= {anchor.encode()[:60] for anchor in rules(load_matrix())} if name == "log" else set()
     Path("words").write_text("".join('"\\x' + word.hex("x").replace("x", "\\x") + '"\n' for word in sorted(words)))
 

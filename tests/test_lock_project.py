@@ -92,7 +92,7 @@ explicit = true
     PATH.write_bytes((PROJECT.replace('"six"', '"lib"') + sources).replace("\n", "\r\n").encode())
     made = edit(torch_index=index.torch)
 
-    assert made.notes == ()
+    assert made.notes == ("pyproject.toml does not pin filelock and nvidia-nccl-cu12: that is left to uv.lock",)
     assert [one["index"] for one in read_toml(PATH, "")["tool"]["uv"]["sources"]["torch"]] == ["cpu", "pytorch-cu128"]
     assert PATH.read_bytes().count(b"\n") == PATH.read_bytes().count(b"\r\n")
 
@@ -124,6 +124,7 @@ def test_a_project_is_limited_only_where_uv_cannot_lock_it(project, wheels):
     [
         ("[project", envfix.InputError, "not valid TOML"),
         ('[project]\nname = "x"\ndynamic = ["dependencies"]', envfix.InputError, "does not list"),
+        (PROJECT + "[tool.uv]\nsources = { six = 1 }", envfix.InputError, "tool.uv.sources.six .* is not a table"),
         (PROJECT + '[dependency-groups]\nold = ["torch<2.6"]', envfix.NoSolutionError, "does not accept"),
     ],
 )

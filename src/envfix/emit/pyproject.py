@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envfix.emit.lock_header import OVERRIDES, header, read_header, section
+from envfix.formats.pyproject import require_form
 from envfix.formats.requirements import parse
 from envfix.model.errors import InputError
 from envfix.model.lock import Lock
@@ -29,15 +30,17 @@ class Project:
 
         self.header, self._path, self._markers = read_header(text), path, markers
         start, end = self.header.span
+        if (lost := text.find("\ufffd")) >= 0:  # writing it back would lose what stood there
+            number = text.count("\n", 0, lost) + 1
+            raise InputError(f"{path}, line {number}: a character is not UTF-8", "save the file as UTF-8")
         try:
             self._document: Any = tomlkit.parse(text[:start] + text[end:])
-        except (tomlkit.exceptions.TOMLKitError, ValueError) as error:
+        except (tomlkit.exceptions.TOMLKitError, ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid TOML: {error}") from error
+        require_form(self.data, path)
         project = self._document.get("project")
-        if not isinstance(project, dict) or _MAIN in project.get("dynamic", ()):
+        if project is None or _MAIN in project.get("dynamic", ()):
             raise InputError(f"{path} does not list its dependencies under [project]", "lock to another format")
-        if not all(isinstance(array, list) for array in self._arrays().values()):
-            raise InputError(f"the dependencies in {path} are not a list")
         records = (re.fullmatch(r"(\S+): (.+?) <- (.+)", line) for line in self.header[PINS])
         # A pin that was edited by hand is the user's own from then on.
         self._replaced = {
@@ -55,6 +58,9 @@ class Project:
     @property
     def pins(self) -> list[Requirement]:
         return [parse(pin) for _, pin in self._replaced]
+
+    def required(self) -> list[Requirement]:
+        return [parse(str(line), str(self._path)) for line in self._arrays().get(_MAIN, ())]
 
     def asked(self) -> list[Requirement]:
         """The dependencies as they were before any pin."""

@@ -5,14 +5,13 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envfix.formats.shell import unquoted
 from envfix.formats.textfile import read_text
 from envfix.model.errors import InputError
-from envfix.model.text import listed, without_colour
+from envfix.model.text import as_typed, excerpt, listed
 
 _KEYWORDS = re.compile(
     "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL|STOPSIGNAL|USER|VOLUME"
@@ -59,11 +58,16 @@ class Stage:
     """With those of the stages that it builds on or copies an environment from."""
     copies_images: bool = False
 
+    def continued(self) -> "Stage":
+        return replace(
+            self, arguments={**self.arguments}, variables={**self.variables}, variable_lines={**self.variable_lines}
+        )
+
 
 def instructions(text: str, path: Path) -> Iterator[Instruction]:
     directive = re.match(r"(?:#[ \t]*\w+[ \t]*=.*\n)*?#[ \t]*escape[ \t]*=[ \t]*`", text, re.I)
     escape = "`" if directive else "\\"
-    lines = enumerate(without_colour(text).replace("\xa0", " ").split("\n"), 1)
+    lines = enumerate(as_typed(text).split("\n"), 1)
     for start, first in lines:
         whole = first.strip()
         if not whole or whole.startswith("#"):
@@ -76,7 +80,7 @@ def instructions(text: str, path: Path) -> Iterator[Instruction]:
             parts.append(escape if skipped else (following or "").rstrip())
         match = re.match(r"([A-Za-z]+)(?:\s+|(?=\\\n)|$)(.*)", "\\\n".join(parts), re.S)
         if not match or not _KEYWORDS.fullmatch(keyword := match[1].upper()):
-            raise InputError(f"{path}, line {start}: {whole.split()[0][:40]!r} is no Dockerfile instruction")
+            raise InputError(f"{path}, line {start}: {excerpt(whole.split()[0], 40)!r} is no Dockerfile instruction")
         heredocs = []
         for word in _words(re.sub(r"(<<-?)[ \t]+", r"\1", match[2])) if keyword in ("RUN", "COPY", "ADD") else ():
             if opener := _HEREDOC.match(word):
@@ -127,8 +131,8 @@ def read_stage(path: Path, build_args: Mapping[str, str], name: str | None = Non
             flags, rest, _ = _flags(one.text, overall)
             if not (words := [unquoted(word, overall) for word in _words(rest)]):
                 raise InputError(f"{path}, line {one.line}: FROM names no image")
-            stage = stages.get(words[0].lower()) or Stage(words[0], one.line, dict(flags).get("--platform", ""))
-            stage = deepcopy(stage)
+            parent = stages.get(words[0].lower())
+            stage = parent.continued() if parent else Stage(words[0], one.line, dict(flags).get("--platform", ""))
             stages |= dict.fromkeys([str(count), *(word.lower() for word in words[2:3])], stage)
             count += 1
         elif stage is None:
@@ -159,7 +163,7 @@ def _apply(one: Instruction, stage: Stage, variables: Mapping[str, str], stages:
         elif (other := stages.get(origin.lower())) is None:
             stage.copies_images |= not words[0].endswith(("/uv", "/uvx"))
         elif any(_ENVIRONMENT.search(source) for source in words[:-1]):
-            stage.runs += tuple(run for run in other.runs if run not in stage.runs)
+            stage.runs = tuple({run.line: run for run in (*stage.runs, *other.runs)}.values())
             stage.copies_images |= any(re.match(r"/(usr(/local)?)?/?$", source) for source in words[:-1])
         else:
             stage.copies_images |= any("cuda" in source for source in words[:-1])

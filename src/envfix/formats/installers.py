@@ -1,5 +1,6 @@
 """The pip and uv commands of a Dockerfile's stage, each as the requirements that it installs."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ _WITH_VALUE = re.compile(
     r"|(no-|only-)?group|resolution|prerelease|exclude-newer|(reinstall|refresh|no-build-isolation|no-install)-package"
     r"|keyring-provider|allow-insecure-host|directory|project|color|config-file|package)"
 )
+_TYPESET = re.compile("[\u2010-\u2015\u2018-\u201f\u2212]")
 _SPELLINGS = {
     "--index": "--extra-index-url",
     "--default-index": "--index-url",
@@ -77,7 +79,7 @@ def installs(stage: Stage, path: Path, markers: Mapping[str, str]) -> Iterator[R
         if names[0] in ("echo", "printf", "apt", "apt-get"):
             continue
         if at is None:
-            if re.search(r"\b(conda|mamba|micromamba) .*\b(py)?torch", " ".join(words)):
+            if re.search(r"\b(conda|mamba|micromamba) .{0,2000}\b(py)?torch", " ".join(words)):
                 yield Requirements(unread=[("torch", where)])
             continue
         tool = "uv" if names[at] == "uv" else "pip"
@@ -113,6 +115,8 @@ def _take(
 ) -> None:
     words = iter(arguments)
     for word in words:
+        if typeset := _TYPESET.match(word):
+            raise InputError(f"{where}: {typeset[0]} is a typographic character", "type a plain quote, or - or --")
         if not word.startswith("-"):
             try:
                 into.add(word, where)
@@ -159,7 +163,7 @@ def _in_context(name: str, run: Run, dockerfile: Path) -> Path | None:
         for context in (dockerfile.parent, Path()):
             plain = not re.search(r"[*?\[]", source)
             for origin in [context / source] if plain else sorted(context.glob(source.replace("**", "*"))):
-                file = origin / inside if origin.is_dir() else origin if inside in (".", origin.name) else None
-                if file and file.is_file():
+                file = origin / inside if os.path.isdir(origin) else origin if inside in (".", origin.name) else None
+                if file and os.path.isfile(file):
                     return file
     return None

@@ -53,9 +53,13 @@ def _toml_entries(text: str, path: PathLike) -> list[tuple[str, Pinned]]:
     try:
         table = loads(text)
         packages = [one for one in table.get("packages", table.get("package", ())) if "version" in one]
-        return [(canonicalize_name(one["name"]), Pinned(Version(one["version"]), _hashes(one))) for one in packages]
+        return [
+            (canonicalize_name(one["name"], validate=True), Pinned(Version(one["version"]), _hashes(one)))
+            for one in packages
+        ]
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"the lock {path} is damaged: {error}", "delete it, and lock again") from error
+        fault = f"a package lacks its {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"the lock {path} is damaged: {fault}", "delete it, and lock again") from error
 
 
 def _hashes(package: dict[str, Any]) -> frozenset[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from envfix.formats.pyproject import require_form
 from envfix.formats.requirements import Requirements, parse
 from envfix.formats.textfile import read_text
 from envfix.formats.toml import read_toml
@@ -53,20 +54,18 @@ def _pylock(path: Path, data: dict[str, Any], into: Requirements) -> None:
         elif "version" in package and not {"vcs", "directory"} & package.keys():
             into.add(f"{name}=={package['version']}" + f" ; {marker}" * bool(marker), where)
             if source := location or package.get("index"):
-                into.sources[name] = source
+                into.sources[name] = str(source)
         else:
             into.add(f"{name} @ {location or 'file:.'}" + f" ; {marker}" * bool(marker), where)
 
 
 def _pyproject(path: Path, into: Requirements, markers: Mapping[str, str]) -> None:
-    data = read_toml(path, "project file")
+    require_form(data := read_toml(path, "project file"), path)
     project, uv = data.get("project", {}), data.get("tool", {}).get("uv", {})
     if not project or "dependencies" in project.get("dynamic", ()):
         raise InputError(f"{path} has no list of dependencies under [project]", "check its exported requirements")
-    if not isinstance(lines := project.get("dependencies", []), list):
-        raise TypeError("dependencies must be a list")
     places = _places(path, r"""(?:^\s*|[\[,]\s*)["']([A-Za-z][\w.-]*)""")
-    for line in lines:
+    for line in project.get("dependencies", ()):
         into.add(line, places.get(requirement_name(line), str(path)))
     for line in uv.get("constraint-dependencies", ()):
         into.constraints.append(parse(line, str(path)))

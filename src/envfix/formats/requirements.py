@@ -11,13 +11,15 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envfix.formats.pyproject import require_form
 from envfix.formats.textfile import read_text
 from envfix.formats.toml import read_toml
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
-from envfix.model.text import without_colour, without_credentials
+from envfix.model.request import PathLike, Request
+from envfix.model.text import as_typed, excerpt, without_credentials
 
 NESTING_LIMIT = 20
+_LONGEST_VERSION = 200
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
 _FLAGS = ("--pre", "--no-index", "--require-hashes", "--prefer-binary")
 _NO_BEARING = ("--use-feature", "--use-deprecated", "--config-settings", "--global-option", "--no-build-isolation")
@@ -51,28 +53,42 @@ class Requirements:
     sources: dict[str, str] = field(default_factory=dict)
     """The only index of a package."""
     variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    _finished: dict[tuple[str, bool], bool] = field(default_factory=dict, repr=False)
+    """For each file that was opened, in either role. Files that include others twice would take exponential time."""
 
     def read(self, path: PathLike, *, as_constraints: bool = False, depth: int = 0) -> None:
         if depth > NESTING_LIMIT:
-            raise InputError(
-                f"{path} is nested more than {NESTING_LIMIT} files deep", "do two files include each other?"
-            )
-        if Path(path).suffix == ".toml":
+            raise InputError(f"{path} is nested more than {NESTING_LIMIT} files deep, which is the limit")
+        key = os.path.abspath(path), as_constraints
+        if self._finished.get(key):
+            return
+        if key in self._finished:
+            raise InputError(f"{path} is nested within itself", "remove one of the -r or -c lines that lead back to it")
+        self._finished[key] = False
+        if Path(path).suffix.lower() == ".toml":
             for line in _project_dependencies(path):
                 self.add(line, str(path), as_constraint=as_constraints)
         else:
             self.take(read_text(path, "requirements file"), path, as_constraints=as_constraints, depth=depth)
+        self._finished[key] = True
 
     def take(self, text: str, path: PathLike, *, as_constraints: bool = False, depth: int = 0) -> None:
         for number, line in _logical_lines(text, self.variables):
             where = f"{path}, line {number}"
             if line.startswith("-"):
-                for option in re.split(r"\s+(?=--[a-z]|-[rcife]\s)", line):
-                    self.obey(option, Path(path).parent, where, as_constraints, depth)
+                for option in re.split(r"\s(?=--[a-z]|-[rcife]\s)", line):
+                    self.obey(option.rstrip(), Path(path).parent, where, as_constraints, depth)
                 continue
-            wish = re.split(r"\s+--(?:hash|config-settings|global-option|install-option)\b", line)[0]
+            wish = re.split(r"\s--(?:hash|config-settings|global-option|install-option)\b", line)[0].rstrip()
+            if option_beside := re.search(r"\s(-[if]|--(extra-)?index-url|--find-links)[\s=]", wish):
+                raise InputError(
+                    f"{where}: {option_beside[1]} stands beside a requirement, where pip ignores it and uv refuses it",
+                    "give it a line of its own",
+                )
             added = self.add(wish, where, as_constraint=as_constraints)
-            for kind, digest in re.findall(r"\s--hash[=\s]+(\w+):(\w+)", line):
+            for kind, digest in re.findall(r"\s--hash\b[=\s]*(\w*):?(\w*)", line):
+                if not digest:
+                    raise InputError(f"{where}: a hash is cut short, or not written as --hash=sha256:DIGEST")
                 if kind != "sha256" and not self.lenient:
                     raise InputError(f"{where}: envfix checks sha256 hashes only, not {kind}")
                 if added:
@@ -80,7 +96,8 @@ class Requirements:
 
     def add(self, text: str, where: str, *, as_constraint: bool = False) -> Requirement | None:
         if self.lenient and _LOCATION.match(text):
-            location, _, marker = re.sub(r"\s*;\s*(?=[(\"']|\w+_\w+)", " ; ", text, count=1).partition(" ; ")
+            location, _, marker = re.sub(r";\s*(?=[(\"']|\w+_\w+)", " ; ", text, count=1).partition(" ; ")
+            location = location.rstrip()
             egg, wheel = re.search(r"[#&]egg=([\w.-]*\w)", location), wheel_named(location)
             name = wheel[0] if wheel else egg[1] if egg else None
             if name is None:
@@ -106,12 +123,17 @@ class Requirements:
             value = value[1:-1]
         if not value and option not in _FLAGS:
             raise InputError(f"{where}: {option} lacks its value, or is no option that envfix knows")
+        if _holds_requirement(option, value):
+            raise InputError(
+                f"{where}: pip ignores {excerpt(value.split()[-1], 60)!r} on the line of {option}",
+                "give each option and each requirement a line of its own",
+            )
         if option in ("--requirement", "--constraint"):
             if self.lenient and ("://" in value or "${" in value):
                 self.unread.append((f"{option} {value}", where))
                 return
-            path = folder / value if (folder / value).exists() else folder / value.replace("\\", "/")
-            if not path.exists():
+            path = folder / value if os.path.exists(folder / value) else folder / value.replace("\\", "/")
+            if not os.path.exists(path):
                 raise InputError(f"{where}: cannot read the requirements file {without_credentials(str(path))}")
             self.read(path, as_constraints=as_constraints or option == "--constraint", depth=depth + 1)
         elif self.lenient and option == "--editable":
@@ -136,13 +158,33 @@ class Requirements:
             raise InputError(f"{where}: envfix does not take {option}", "remove the line, and install that yourself")
 
 
+def _holds_requirement(option: str, value: str) -> bool:
+    """As in `--pre torch`. A path may hold spaces."""
+    if option in _FLAGS:
+        return bool(value)
+    one_word = option.endswith(("-binary", "-host")) or (option != "--editable" and re.match("https?://", value))
+    return bool(one_word and re.search(r"[^\s,]\s+[^\s,]", value))
+
+
+def read_requested(request: Request) -> Requirements:
+    found = Requirements([parse(text) for text in request.requirements])
+    for path in request.requirement_files:
+        found.read(path)
+    for path in request.constraint_files:
+        found.read(path, as_constraints=True)
+    return found
+
+
 def parse(text: str, where: str = "") -> Requirement:
     try:
         requirement = Requirement(text)
-    except InvalidRequirement as error:
+        if any(len(one.version) > _LONGEST_VERSION for one in requirement.specifier):
+            raise InvalidRequirement("its version is too long")
+    except (ValueError, RecursionError) as error:
         place, reason = f"{where}: " if where else "", str(error).splitlines()[0]
         raise InputError(
-            f"{place}{text[:200]!r} is not a requirement: {reason}", "write it like torch, torch==2.9.1 or name @ URL"
+            f"{place}{excerpt(text, 200)!r} is not a requirement: {reason}",
+            "write it like torch, torch==2.9.1 or name @ URL",
         ) from error
     requirement.name = canonicalize_name(requirement.name)
     return requirement
@@ -156,7 +198,7 @@ def wheel_named(location: str) -> tuple[str, str] | None:
 
 def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
-    for number, physical in enumerate([*without_colour(text).replace("\xa0", " ").split("\n"), ""], 1):
+    for number, physical in enumerate([*as_typed(text).split("\n"), ""], 1):
         line = re.split(r"(?:^|\s)#", physical, maxsplit=1)[0].rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
@@ -168,8 +210,8 @@ def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[tuple[in
 
 
 def _project_dependencies(path: PathLike) -> list[str]:
-    project = read_toml(path, "project file").get("project")
-    lines = project.get("dependencies") if isinstance(project, dict) else None
-    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+    require_form(data := read_toml(path, "project file"), path)
+    lines: list[str] | None = data.get("project", {}).get("dependencies")
+    if lines is None:
         raise InputError(f"{path} has no list of dependencies under [project]")
     return lines

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import lzma
 import os
 import re
 import sys
@@ -30,6 +31,8 @@ _READ = re.compile(
 )
 _LARGEST_FILE = 1 << 21
 _DEFAULT_BACKEND = ["setuptools>=40.8.0"]
+# zipfile raises RuntimeError for a password or an unknown method, and lzma MemoryError for a damaged header.
+_DAMAGE = (MemoryError, RuntimeError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _Opener = Callable[[], IO[bytes] | None]
 
 
@@ -58,8 +61,9 @@ def read_source(path: str, name: str) -> Source:
             if _READ.fullmatch(member) and (file := opener()):
                 with file:
                     texts[member] = file.read(_LARGEST_FILE).decode("utf-8-sig", "replace")
-    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"the source of {name} cannot be read: {str(error).splitlines()[0]}") from error
+    except (OSError, EOFError, *_DAMAGE) as error:
+        reason = str(error).partition("\n")[0] or "it is damaged or cut short"
+        raise InputError(f"the source of {name} cannot be read: {reason}") from error
     return _understood(texts, name, has_cuda)
 
 
@@ -80,11 +84,11 @@ def _members(path: str) -> Iterator[tuple[str, _Opener]]:
 
 def _understood(texts: Mapping[str, str], name: str, has_cuda: bool) -> Source:
     script, toml = _parsed(texts.get("setup.py", "")), {}
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         toml = loads(texts.get("pyproject.toml", ""))
     project, system = _table(toml, "project"), _table(toml, "build-system")
     calls = (node for node in ast.walk(script) if isinstance(node, ast.Call))
-    given = {one.arg: one.value for call in calls if ast.unparse(call.func).endswith("setup") for one in call.keywords}
+    given = {one.arg: one.value for call in calls if _name_of(call).endswith("setup") for one in call.keywords}
     build_requires = [*_lines(system.get("requires", _DEFAULT_BACKEND)), *(_literal(given.get("setup_requires")) or ())]
     requires = _requirements(texts, project, given)
     guarded = {node for one in ast.walk(script) if isinstance(one, ast.Try) for node in ast.walk(one)}
@@ -103,10 +107,14 @@ def _understood(texts: Mapping[str, str], name: str, has_cuda: bool) -> Source:
 
 
 def _parsed(script: str) -> ast.Module:
-    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         warnings.simplefilter("ignore")
         return ast.parse(script)
     return ast.Module([], [])
+
+
+def _name_of(call: ast.Call) -> str:
+    return str(getattr(call.func, "id", getattr(call.func, "attr", "")))
 
 
 def _table(toml: Mapping[str, Any], key: str) -> Mapping[str, Any]:
@@ -138,7 +146,7 @@ def _requirements(
         return _lines(listed)
     if recorded := next((text for member, text in texts.items() if member.endswith("/requires.txt")), None):
         return _lines(list(_with_markers(recorded)))
-    if project and "dependencies" not in project.get("dynamic", ()):
+    if project and "dependencies" not in _lines(project.get("dynamic")):
         return _lines(project.get("dependencies"))
     return _literal(given.get("install_requires")) if given and None not in given else None
 

@@ -10,6 +10,7 @@ _WORD = rf"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|{_SUBSTITUTION}|[^\s;&|()<>\\])+""
 _TOKEN = re.compile(rf"#[^\n]*|\\\n|(?P<redirect>\d?[<>]+&?)|(?P<operator>&&|\|\||[;&|()\n])|(?P<word>{_WORD})", re.S)
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^'"\\]+)""", re.S)
 _OPENERS, _CLOSERS = ("if", "case", "for", "while", "until"), ("fi", "esac", "done")
+_LONGEST_VALUE = 1 << 15  # `A=$A$A` doubles it each time
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Command:
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
     """An unknown variable stays as it is written, since a base image or a build argument may set it."""
+    mentions = text.count("$")
 
     def value(match: re.Match[str]) -> str:
         found, operator = variables.get(match[1] or match[2]), match[3]
+        if found and len(found) * mentions > _LONGEST_VALUE:
+            return match[0]
         if not operator:
             return match[0] if found is None else found
         is_set = bool(found) if operator[0] == ":" else found is not None
@@ -49,7 +53,7 @@ def unquoted(word: str, variables: Mapping[str, str]) -> str:
 def commands(script: str, variables: Mapping[str, str]) -> Iterator[Command]:
     exported, own = dict(variables), dict[str, str]()
     words: list[str] = []
-    depth, line, guarded, redirected = 0, 0, False, False
+    depth, line, counted, guarded, redirected = 0, 0, 0, False, False
     for token in _TOKEN.finditer(f"{script}\n\n"):
         if token["redirect"]:
             redirected = True
@@ -60,7 +64,8 @@ def commands(script: str, variables: Mapping[str, str]) -> Iterator[Command]:
         elif word and words in ([], ["export"]) and (assignment := re.fullmatch(r"(\w+)=(.*)", word, re.S)):
             own[assignment[1]] = f"${assignment[1]}" if depth > 0 or guarded else unquoted(assignment[2], exported)
         elif word:
-            line = line if words else script.count("\n", 0, token.start())
+            if not words:
+                line, counted = line + script.count("\n", counted, token.start()), token.start()
             text = unquoted(word, exported)
             words += text.split() if _VARIABLE.fullmatch(word) else [text]
         elif token["operator"]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envfix.model.errors import InputError, WorkError
 from envfix.model.request import PathLike
+from envfix.model.text import excerpt
 
 SIZE_LIMIT = 16 * 2**20
 _BOMS = (
@@ -49,11 +50,20 @@ def parse_json(text: str, path: PathLike, what: str) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        cut_short = error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated")
-        fault = "is cut short" if cut_short else f"is not valid JSON ({error.msg})"
-        raise InputError(f"the {what} {path} {fault} at line {error.lineno}", "make the file again") from error
+        raise InputError(f"the {what} {path} {_fault(error)}", "make the file again, with --output") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"the {what} {path} is not JSON that envfix wrote: {error}") from error
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    text, rest = error.doc.strip(), excerpt(error.doc[error.pos : error.pos + 5000].partition("\n")[0], 40)
+    if not text.startswith("{"):
+        return f"is not JSON: line {error.lineno} has {rest!r}"
+    if error.msg == "Extra data":
+        return f"goes on after its JSON: line {error.lineno} has {rest!r}"
+    if not error.doc[error.pos :].strip() or not text.endswith("}") or error.msg.startswith("Unterminated"):
+        return f"is cut short at line {error.lineno}"
+    return f"is not valid JSON ({error.msg}) at line {error.lineno}, column {error.colno}"
 
 
 def write_text(path: PathLike, text: str) -> None:

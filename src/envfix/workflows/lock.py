@@ -15,7 +15,7 @@ from envfix.model.errors import InputError
 from envfix.model.lock import Image, Lock, Locked, LockFormat
 from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
 from envfix.model.snapshot import Fleet
-from envfix.model.text import listed
+from envfix.model.text import listed, without_credentials
 from envfix.model.versions import cuda_of
 from envfix.workflows.lock_outputs import ImageOutput, Output, ProjectOutput, holds, require_replaceable
 from envfix.workflows.lock_pins import Earlier, resolve, with_earlier_reasons
@@ -61,13 +61,14 @@ def lock(
     fleet = bare_fleet(target or Target(), matrix)
     if form == "pyproject":
         writer: Output = ProjectOutput(path, fleet, matrix)
-    elif not (request.requirements or request.requirement_files):
-        raise InputError("there is nothing to lock", "name requirements, as in `envfix lock torch`, or -r FILE")
     else:
         if not printing:
             require_replaceable(path, request, chosen=check or (output is not None and Path(output) == path))
         writer = ImageOutput(path, request, fleet, matrix, image) if form == "dockerfile" else Output(path, form)
     asked = writer.completed(read_lock_request(request, indexes or Indexes(), ignore, matrix, path.parent))
+    if not asked.wanted.requirements:
+        hint = "name requirements, as in `envfix lock torch`, or -r with a file that has some"
+        raise InputError("there is nothing to lock" + f" in {path}" * (form == "pyproject"), hint)
     compared = not printing or form == "pyproject"
     earlier = writer.earlier() if compared else Earlier()
     kept = Earlier() if upgrade else earlier
@@ -81,7 +82,9 @@ def lock(
     rendered = writer.render(made, asked, progress, check=check)
     found = tuple(writer.differences(earlier, rendered)) if compared else ()
     notes = (*plan.notes, *rendered.notes, *_demands(made, form, fleet, matrix), *_warnings(made))
-    result = Locked(form, "printed", made, str(rendered.files[path]), (), found, notes)
+    shown = without_credentials(whole := str(rendered.files[path]))
+    notes += (f"the credentials in {path} are left out here",) * (printing and shown != whole)
+    result = Locked(form, "printed", made, shown, (), found, notes)
     if printing:
         if len(rendered.files) > 1 and form != "pyproject":
             raise InputError("a lock with source builds takes several files", "name the main one with --output")

@@ -167,8 +167,6 @@ class ProjectOutput(Output):
                 requirements.append(one)
                 if sources and sources[0]["index"] in urls:
                     own.setdefault(one.name, urls[sources[0]["index"]])
-        if not requirements:
-            raise InputError(f"{self.path} has nothing to lock", "name requirements, as in `envfix lock torch`")
         direct = [one for one in asked.wanted.requirements if one.url]  # with their credentials
         requirements = [one for one in requirements if one.name not in {other.name for other in direct}] + direct
         return replace(
@@ -193,7 +191,14 @@ class ProjectOutput(Output):
         describe_sources(self._project, lock.plan, asked.settings)
         if check:
             return LockFiles({self.path: self._project.text(lock)})
-        return project_files(self._project, self.path, lock, asked.settings, progress)
+        files = project_files(self._project, self.path, lock, asked.settings, progress)
+        return replace(files, notes=(*self._left_to_uv(lock), *files.notes))
+
+    def _left_to_uv(self, lock: Lock) -> Iterator[str]:
+        exact = {one.name: one.url or "==" in str(one.specifier) for one in self._project.required()}
+        if rest := [one.name for one in lock.plan.packages if not exact.get(one.name)]:
+            rest.sort(key=lambda name: name not in exact)  # those that the user named come first
+            yield f"{self.path} does not pin {listed(rest)}: that is left to uv.lock"
 
     def differences(self, earlier: Earlier, new: LockFiles) -> Iterator[str]:
         text = str(new.files[self.path])

@@ -1,6 +1,7 @@
 """What a lock was asked for, in a form that holds on another machine."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envfix.formats.requirements import Requirements, parse
+from envfix.formats.requirements import read_requested
 from envfix.index.settings import IndexSettings, index_settings, portable
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import WheelIndex
@@ -38,11 +39,7 @@ def read_lock_request(
     """`folder` is the lock's own."""
     if request.replace:
         raise InputError("--replace is for an installed environment, and a lock starts from an empty one")
-    files = Requirements([parse(text) for text in request.requirements])
-    for path in request.requirement_files:
-        files.read(path)
-    for path in request.constraint_files:
-        files.read(path, as_constraints=True)
+    files = read_requested(request)
     default_torch_index = matrix.rows(WheelIndex)[0].url
     configured = index_settings(indexes, default_torch_index, files=files)
     links = (*indexes.find_links, *files.find_links)
@@ -51,7 +48,7 @@ def read_lock_request(
     named = LockIndexes(
         index_url and without_credentials(index_url),
         tuple(map(without_credentials, files.extra_index_urls)),
-        tuple(_seen_from(folder, link) for link in links),
+        tuple(_lockable(_seen_from(folder, link)) for link in links),
         "--no-index" in files.flags,
         tuple(files.trusted_hosts),
         {name: without_credentials(url) for name, url in settings.by_package.items()},
@@ -84,9 +81,19 @@ def _seen_from(folder: Path, place: PathLike) -> str:
     if "://" in str(place):
         return without_credentials(str(place))
     try:
-        return Path(os.path.relpath(os.path.realpath(place), os.path.realpath(folder))).as_posix()
+        path = Path(os.path.relpath(os.path.realpath(place), os.path.realpath(folder)))
     except ValueError:  # another drive
-        return Path(place).absolute().as_posix()
+        path = Path(place).absolute()
+    if not (os.path.isfile(place) or os.path.isdir(place)):  # a pipe's real name differs each time
+        path = Path(place)
+    return os.fsencode(path.as_posix()).decode(errors="surrogateescape")  # a lock is UTF-8 under any locale
+
+
+def _lockable(link: str) -> str:
+    """No quoting keeps an installer from taking these for a comment, a variable or the end of the line."""
+    if "://" not in link and (not link.isprintable() or re.search(r"#|\$\{", link)):
+        raise InputError(f"a lock cannot name the folder {link!r}", "give it a name of printable UTF-8 without # or ${")
+    return link
 
 
 def command_line(words: Sequence[str]) -> str:

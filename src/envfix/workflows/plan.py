@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.formats.requirements import Requirements, parse
+from envfix.formats.requirements import read_requested
 from envfix.formats.textfile import parse_json, read_text, write_text
 from envfix.index.download import download_files, located, portable
 from envfix.index.settings import IndexSettings, index_settings
@@ -67,11 +68,7 @@ def read_request(
     python = fleet[0].python
     if python is None:
         raise InputError("the target's Python is not known", "give --python-version")
-    files = Requirements([parse(text) for text in request.requirements])
-    for path in request.requirement_files:
-        files.read(path)
-    for path in request.constraint_files:
-        files.read(path, as_constraints=True)
+    files = read_requested(request)
     settings = index_settings(indexes, matrix.rows(WheelIndex)[0].url, python.prefix, files)
     for path in settings.constraint_files:
         files.read(path, as_constraints=True)
@@ -94,4 +91,11 @@ def save_plan(made: Plan, path: PathLike) -> None:
 
 def load_plan(path: PathLike) -> Plan:
     saved = from_document("plan", Plan, parse_json(read_text(path, "plan"), path, "plan"), str(path))
-    return located(saved, Path(path).resolve().parent)
+    odd = [one.name for one in saved.packages if not re.fullmatch(r"\w[\w.-]*", one.name)]
+    odd += [one.name for one in saved.env if not re.fullmatch(r"\w+", one.name)]
+    if odd:
+        raise InputError(f"{path} is a damaged plan: {odd[0][:60]!r} is no name of a package or a variable")
+    try:
+        return located(saved, Path(path).resolve().parent)
+    except ValueError as error:
+        raise InputError(f"{path} is a damaged plan: the address of a file is not a URL") from error

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envfix.formats.textfile import read_text
 from envfix.formats.toml import read_toml
 from envfix.model.codec import ShapeError, decode
 from envfix.model.errors import InputError
@@ -22,10 +23,11 @@ class ProjectSettings:
 def project_settings() -> ProjectSettings:
     paths = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     path = next((path for path in paths if path.is_file()), None)
-    if path is None or b"envfix" not in path.read_bytes().replace(b"\0", b""):
+    if path is None or "envfix" not in read_text(path, "project file"):
         return ProjectSettings()
+    tools = read_toml(path, "project file").get("tool")
     try:
-        return decode(ProjectSettings, read_toml(path, "project file").get("tool", {}).get("envfix", {}), strict=True)
+        return decode(ProjectSettings, tools.get("envfix", {}) if isinstance(tools, dict) else {}, strict=True)
     except ShapeError as error:
         raise InputError(f"[tool.envfix] in {path}: {error}") from error
 
