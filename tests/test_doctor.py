@@ -131,4 +131,4 @@ def test_every_public_name_exists():
 def test_doctor_loads_nothing_that_only_other_commands_need():
     code = "import sys, envfix.cli.main, envfix.cli.doctor; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"httpx", "tomlkit", "uv", "rich", "pynvml"} & set(loaded)
+    assert not {"httpx", "tomlkit", "uv", "rich", "pynvml", "envfix.model.spelling"} & set(loaded)

@@ -18,6 +18,7 @@ _COLOURS = {
     "skipped": "dim",
 }
 _TEXT_COLUMN, _CHANGE_COLUMN = 22, 34
+_OBVIOUS = ("a dependency", "requested", "pinned for this build of torch")
 
 
 def _label(name: str, indent: int = 2) -> tuple[str, str]:
@@ -87,13 +88,11 @@ def _labelled(version: str | None, variant: str | None) -> str:
 
 
 def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: Sequence[VariableChange]) -> None:
-    from envfix.emit.lock_header import PLAIN_REASONS
-
     actions = list(dict.fromkeys(change.action for change in packages))
     for change in sorted(packages, key=lambda change: actions.index(change.action)):
         sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
         what = f"{change.name} {' -> '.join(dict.fromkeys(sides))}"
-        reason = "" if change.reason in PLAIN_REASONS else change.reason
+        reason = "" if change.reason in _OBVIOUS else change.reason
         _annotated(screen, (f"  {change.action:<9} ", "bold"), what, reason, _CHANGE_COLUMN)
     for one in variables:
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")

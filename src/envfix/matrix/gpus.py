@@ -9,7 +9,6 @@ from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Arch, Capability
 from envfix.model.errors import InputError
 from envfix.model.machine import Gpu
-from envfix.model.spelling import nearest
 from envfix.model.text import listed
 
 _BRANDS = {"nvidia", "geforce", "tesla"}
@@ -93,6 +92,8 @@ def parse_gpu(matrix: Matrix, text: str) -> Gpu:
 
 
 def _hint(matrix: Matrix, text: str) -> str:
+    from envfix.model.spelling import nearest
+
     if _OTHER_MAKERS.match(text):
         return "envfix knows NVIDIA's GPUs only"
     typed = re.sub(r"(?<=\d)o+", lambda match: "0" * len(match[0]), _COUNT.sub("", text.lower()))

@@ -1,6 +1,7 @@
 """What a mistyped name may have meant."""
 
 from collections.abc import Collection
+from difflib import SequenceMatcher
 
 from envfix.model.errors import InputError
 
@@ -9,8 +10,6 @@ _MOST_LISTED = 24
 
 def nearest(word: str, names: Collection[str]) -> list[str]:
     """Up to three names that are about equally close, the closest first."""
-    from difflib import SequenceMatcher
-
     scores = {name: SequenceMatcher(None, word.lower(), name.lower()).ratio() for name in names}
     floor = max(0.6, max(scores.values(), default=0) - 0.04)
     return sorted((name for name in names if scores[name] >= floor), key=lambda name: -scores[name])[:3]

@@ -16,7 +16,6 @@ from envfix.model.interpreter import Interpreter
 from envfix.model.machine import PLATFORMS, Driver, Gpu, Host
 from envfix.model.request import Target
 from envfix.model.snapshot import Fleet, Snapshot
-from envfix.model.spelling import no_such
 from envfix.model.versions import DriverVersion
 from envfix.workflows.project import stated_features, with_features
 from envfix.workflows.saved import load_snapshots
@@ -87,6 +86,8 @@ def _with_described_software(env: Snapshot, target: Target) -> Snapshot:
     host, python = env.host, env.python
     if target.platform:
         if target.platform not in PLATFORMS:
+            from envfix.model.spelling import no_such
+
             raise no_such("platform", target.platform, PLATFORMS)
         if target.platform != host.platform:
             host = replace(host, platform=target.platform, glibc=None)
