@@ -1,25 +1,17 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
-import sys
 
 import pytest
 
 import envfix
-from envfix.install.lock import locked
-from kit.venvs import Venv
+from kit.venvs import Venv, signalled
 from kit.wheels import VISION_INIT, make_wheel, vision_wheel
 
 H200 = ("--gpu", "H200", "--driver", "550.163.01")
 pytestmark = pytest.mark.usefixtures("index")
-KILLED_MIDWAY = """
-import os, sys, envfix
-from envfix.install.programs import swap
-real, moves = swap.move, iter(range(int(sys.argv[2])))
-swap.move = lambda *paths: real(*paths) if next(moves, None) is not None else os.kill(os.getpid(), 9)
-envfix.apply(target=envfix.Target(python=sys.argv[1]), probes=False)
-"""
 
 
 def test_repair_verify_and_undo_offline(broken, index):
@@ -83,10 +75,11 @@ def test_a_layered_venv_is_repaired_without_touching_the_layer_below(broken, whe
     assert (layered.versions(), broken.tree(), index.requests) == ({"torchvision": "0.21.0"}, below, [])
 
 
-@pytest.mark.parametrize(("moves", "recover"), [(5, "undo"), (18, "script")])
+@pytest.mark.parametrize(("moves", "recover"), [(2, "undo"), (7, "script")])
 def test_a_kill_in_the_swap_is_reported_and_recovered(broken, moves, recover):
     before = broken.tree()
-    assert subprocess.run([sys.executable, "-c", KILLED_MIDWAY, broken.path, str(moves)]).returncode == -9
+    assert broken.envfix("apply", "--yes", "--no-verify", start=signalled(signal.SIGKILL, moves)).status == -9
+    assert broken.tree() != before
     assert broken.envfix("doctor", "--json").ids()[0] == "apply-interrupted"
     assert "envfix undo" in broken.envfix("apply", "--yes").stderr
     if recover == "undo":
@@ -111,7 +104,7 @@ def test_undo_refuses_to_overwrite_later_changes(broken, wheels):
     after = broken.force("torchvision==0.25.0", links=wheels).tree()
     run = broken.envfix("undo")
     assert (run.status, broken.tree()) == (3, after)
-    assert "torchvision" in run.stderr
+    assert "torchvision" in run.stderr and "`envfix undo --force`" in run.stderr
 
 
 def test_a_forced_undo_removes_what_was_installed_in_its_way(broken, wheels):
@@ -159,15 +152,29 @@ def test_a_read_only_environment_gets_one_message(broken):
     before = broken.tree()
     run = broken.envfix("apply", "--yes")
     assert (run.status, run.stderr.count("error:"), broken.tree()) == (3, 1, before)
-    assert "read-only" in run.stderr
+    assert "read-only" in run.stderr and "run this as its owner" in run.stderr
     broken.site.chmod(0o755)
 
 
 def test_a_stale_plan_is_refused(broken, wheels):
     broken.envfix("plan", "--output", "plan.json")
-    run = broken.force("torchvision==0.25.0", links=wheels).envfix("apply", "--yes", "--plan", "plan.json")
-    assert run.status == 2
-    assert "expects torchvision 0.20.1" in run.stderr
+    before = broken.force("torchvision==0.25.0", links=wheels).tree()
+    run = broken.envfix("apply", "--yes", "--plan", "plan.json")
+    assert (run.status, broken.tree()) == (2, before)
+    assert "expects torchvision 0.20.1" in run.stderr and "plan again" in run.stderr
+
+
+@pytest.mark.parametrize("moment", ["downloading and staging", "swapping files"])
+def test_a_package_that_changes_while_apply_runs_stops_it(broken, wheels, moment):
+    states = []
+
+    def meddle(step):
+        if step == moment:
+            states.append(broken.force("torchvision==0.25.0", links=wheels).tree())
+
+    with pytest.raises(envfix.InputError, match=r"expects torchvision 0\.20\.1") as caught:
+        envfix.apply(target=envfix.Target(python=broken.path), probes=False, progress=meddle)
+    assert ([broken.tree()], caught.value.hint) == (states, "plan again; nothing was changed")
 
 
 def test_a_wrong_hash_changes_nothing(broken, tmp_path):
@@ -177,14 +184,36 @@ def test_a_wrong_hash_changes_nothing(broken, tmp_path):
     before = broken.tree()
     run = broken.envfix("apply", "--yes", "--plan", "plan.json")
     assert (run.status, broken.tree()) == (3, before)
-    assert "ash mismatch" in run.stderr
+    assert "ash mismatch" in run.stderr and "plan again" in run.stderr
 
 
-def test_a_second_apply_is_told_who_holds_the_lock(broken):
-    with locked(envfix.snapshot(envfix.Target(python=broken.path)).python):
-        run = broken.envfix("apply", "--yes")
-    assert run.status == 3
-    assert f"process {os.getpid()}" in run.stderr
+def test_of_two_applies_at_once_the_second_is_told_to_wait(broken):
+    before, others = broken.tree(), []
+
+    def start_others(step):
+        if step == "downloading and staging":
+            others.extend([broken.envfix("apply", "--yes", "numpy"), broken.envfix("undo", "--force")])
+
+    assert envfix.apply(target=envfix.Target(python=broken.path), probes=False, progress=start_others).ok
+    assert [run.status for run in others] == [3, 3]
+    assert all(f"process {os.getpid()}" in run.stderr and "wait for it" in run.stderr for run in others)
+    envfix.undo(broken.path)
+    assert broken.tree() == before
+
+
+def test_spaces_and_other_scripts_in_every_path(tmp_path, wheels):
+    odd = tmp_path / "мои 環境 #1, 100%"
+    venv, links = Venv(odd / "venv").install("six==1.0", links=wheels), shutil.copytree(wheels, odd / "wheels")
+    env = {"XDG_CACHE_HOME": str(odd / "cache"), "TMPDIR": str(odd)}
+    before, request = venv.tree(), ("--yes", "--no-verify", "--offline", "-f", links, "torch", "six>1.0", *H200)
+    for way_back in ("undo", "script"):
+        run = venv.envfix("apply", *request, env=env)
+        assert (run.status, venv.versions()["six"]) == (0, "1.17"), run.stderr
+        if way_back == "undo":
+            assert venv.envfix("undo", env=env).status == 0
+        else:
+            subprocess.run([venv.python, venv.path / ".envfix/1/recover.py"], check=True, env={"LC_ALL": "C"})
+        assert venv.tree() == before
 
 
 def test_another_hosts_lock_is_broken_only_on_request(broken):

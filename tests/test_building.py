@@ -89,6 +89,7 @@ def test_a_failing_build_shows_the_compilers_lines_and_changes_nothing(apply, ve
     with pytest.raises(WorkError, match=r"did not build:\n  a\.c:1:\d+: error: .missing. undeclared") as caught:
         apply("ext", "torch==2.11.0")
     assert "chatter" not in caught.value.message
+    assert caught.value.hint.startswith("nothing was changed; the whole output is in")
     with open(caught.value.hint.rpartition(" ")[2]) as log:
         assert "chatter" in log.read()
     assert venv.tree() == before

@@ -2,13 +2,16 @@
 
 import contextlib
 import errno
+import json
 import os
 import random
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -20,11 +23,12 @@ from envfix.install.undo import undo_last
 from envfix.install.users import processes_using
 from envfix.model.plan import Plan
 from kit.hardware import write_tree
-from kit.venvs import Venv
+from kit.venvs import Venv, signalled
 from kit.wheels import make_wheel
 
-OLD = {"pkg/a.py": "old", "pkg/gone/b.py": "old", "pkg/was_file": "old", "pkg/was_folder/c": "old", "solo.py": "old"}
-NEW = {"pkg/a.py": "new", "pkg/fresh/deep/d.py": "new", "pkg/was_file/e": "new", "pkg/was_folder": "new"}
+# `pkg` leaves and arrives as a whole, except across disks. In `shared`, a file stays.
+OLD = dict.fromkeys(("pkg/a.py", "pkg/gone/b.py", "pkg/was_file", "pkg/was_folder/c", "shared/f.py"), "old")
+NEW = dict.fromkeys(("pkg/a.py", "pkg/fresh/d.py", "pkg/was_file/e", "pkg/was_folder", "shared/f.py"), "new")
 CHANGING_CALLS = ("replace", "unlink", "rmdir", "mkdir", "fsync", "chmod")
 
 
@@ -34,7 +38,8 @@ class Scene:
     def __init__(self, venv):
         self.venv = venv
         self.python, _ = read_interpreter(str(venv.python), "", os.environ)
-        write_tree(venv.site, OLD)
+        write_tree(venv.site, OLD | {"shared/stays": ""})
+        (venv.site / "pkg/gone").chmod(0o750)
         self.old = venv.tree()
         self.change()
         self.new = venv.tree()
@@ -43,8 +48,8 @@ class Scene:
 
     def change(self):
         with locked(self.python), Transaction(self.python) as transaction:
-            live = {f"{self.venv.site}/{name}": text.encode() for name, text in NEW.items()}
-            incoming = {path: transaction.stage_file(path, content) for path, content in live.items()}
+            write_tree(Path(transaction.stage), NEW)
+            incoming = {f"{self.venv.site}/{name}": f"{transaction.stage}/{name}" for name in NEW}
             transaction.swap(Plan(), incoming, [f"{self.venv.site}/{name}" for name in OLD])
             transaction.keep()
 
@@ -136,6 +141,71 @@ def test_real_kills_at_200_seeded_moments(broken, index):
         assert broken.tree() == old
 
 
+@pytest.mark.parametrize(
+    ("number", "moves", "said"),
+    [
+        (signal.SIGINT, [3], "interrupted: the environment is as it was; apply again"),
+        (signal.SIGTERM, [3, 4], "interrupted: the change is unfinished; run `envfix undo`"),
+    ],
+    ids=["once", "again-while-it-restores"],
+)
+def test_ctrl_c_says_how_the_environment_is_left(broken, index, number, moves, said):
+    before = broken.tree()
+    run = broken.envfix("apply", "--yes", "--no-verify", start=signalled(number, *moves))
+    assert (run.status, said in run.stderr, broken.tree() == before) == (130, True, len(moves) == 1), run.stderr
+    envfix.undo(broken.path)
+    assert broken.tree() == before
+
+
+def test_ctrl_c_in_an_undo_says_to_repeat_it(venv):
+    scene = Scene(venv)
+    scene.change()
+    run = venv.envfix("undo", start=signalled(signal.SIGINT, 1))
+    assert (run.status, "the undo is unfinished; run `envfix undo`" in run.stderr) == (130, True)
+    scene.undo()
+    assert venv.tree() == scene.old
+
+
+def test_a_stalled_download_is_shown_and_ctrl_c_leaves_nothing(venv, wheels, index):
+    make_wheel(wheels, "bulky", "1", {"bulky/data": bytes(2 << 20)}, tag="py3-none-any")
+    target, before, steps = envfix.Target(python=venv.path), venv.tree(), []
+    plan, given_up = envfix.plan(envfix.Request(requirements=["bulky"]), target), threading.Event()
+    index.tamper = lambda *_: b"" if given_up.wait(60) else None
+
+    def watch(step):
+        steps.append(step)
+        if step.startswith("downloading bulky (2.0MiB)"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="as it was"):
+        envfix.apply(target=target, plan=plan, progress=watch)
+    given_up.set()
+    assert (venv.tree(), (venv.path / ".envfix").exists()) == (before, False)
+
+
+def test_a_disk_that_fills_in_the_swap_says_what_to_do(venv, monkeypatch):
+    scene = Scene(venv)
+    monkeypatch.setattr("envfix.install.programs.swap.move", lambda *_: fill_disk())
+    with pytest.raises(envfix.WorkError, match="No space left on device; the environment is as it was") as caught:
+        scene.change()
+    assert caught.value.hint.startswith("free some space, then apply again")
+    assert venv.tree() == scene.old
+
+
+def test_a_journal_with_whole_folders_is_undone(venv):
+    sample = Path(__file__).with_name("samples") / "journal-format-2.json"
+    journal, saved = json.loads(sample.read_text()), {"kept": ""}
+    for number, (path, had, staged, size, _) in enumerate(journal["files"]):
+        write_tree(venv.path, {path: "n" * size} if staged else {})
+        if had:
+            whole = any(path.startswith(f"{folder}/") for folder in journal["leaving"])
+            saved[f"whole/{path}" if whole else f"old/{number}"] = "old"
+    write_tree(venv.path / ".envfix/1", saved | {"journal.json": sample.read_text()})
+    assert envfix.undo(venv.path).packages[0].new == "1.17"
+    for path, had, *_ in journal["files"]:
+        assert ((venv.path / path).read_text() if (venv.path / path).exists() else None) == ("old" if had else None)
+
+
 def refused_whole(venv, requirement, said):
     before = venv.tree()
     run = venv.envfix(
@@ -151,18 +221,30 @@ def test_a_download_cut_halfway(venv, index):
     before = venv.tree()
     run = venv.envfix("apply", "--yes", "--plan", "plan.json", env={"UV_HTTP_RETRIES": "0"})
     assert (run.status, venv.tree()) == (3, before)
-    assert "six" in run.stderr
+    assert "six" in run.stderr and "apply again" in run.stderr
+    index.tamper = None
+    assert venv.envfix("apply", "--yes", "--no-verify", "--plan", "plan.json").status == 0
 
 
 def test_a_wheel_whose_paths_escape_writes_nothing_outside(venv, wheels, index, tmp_path):
     make_wheel(wheels, "sly", "1", {"sly.py": "", "../../../../../../../escaped.py": ""})
-    venv.envfix("apply", "--yes", "--no-verify", "sly")
+    before = venv.tree()
+    run = venv.envfix("apply", "--yes", "--no-verify", "sly")
     assert not list(tmp_path.parent.rglob("escaped.py"))
+    # Some releases of uv leave such a file out, and others refuse the wheel.
+    assert (venv.site / "sly.py").exists() if run.status == 0 else "nothing was changed" in run.stderr
+    envfix.undo(venv.path)
+    assert venv.tree() == before
+
+
+def test_a_wheel_that_reaches_into_the_journals_is_refused(venv, wheels, index):
+    make_wheel(wheels, "sly", "1", {"sly.py": "", "sly-1.data/data/.envfix/1/kept": ""})
+    refused_whole(venv, "sly", "choose another release")
 
 
 def test_a_read_only_folder_inside_the_environment(broken, index):
     (broken.site / "torchvision").chmod(0o555)
-    refused_whole(broken, "torch", "read-only")
+    refused_whole(broken, "torch", "run this as its owner")
     (broken.site / "torchvision").chmod(0o755)
 
 
@@ -176,11 +258,28 @@ def mounted(kind, options, folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+def test_a_read_only_mount_stops_apply_and_undo_before_they_begin(venv, index, tmp_path):
+    def frozen():
+        (tmp_path / "empty").mkdir(exist_ok=True)
+        lower = shutil.copytree(venv.site / "six", tmp_path / "lower", dirs_exist_ok=True)
+        return mounted("overlay", f"ro,lowerdir={lower}:{tmp_path}/empty", venv.site / "six")
+
+    venv.install("six==1.0")
+    with frozen():
+        refused_whole(venv, "six==1.17", "run this as its owner")
+    envfix.apply(envfix.Request(requirements=["six==1.17"]), envfix.Target(python=venv.path), probes=False)
+    with frozen():
+        after = venv.tree()
+        with pytest.raises(envfix.WorkError, match="read-only"):
+            envfix.undo(venv.path)
+        assert (venv.tree(), envfix.history(venv.path)[0].interrupted) == (after, False)
+
+
 def test_a_disk_that_is_really_full(tmp_path, wheels, index):
     make_wheel(wheels, "bulky", "1", {"bulky/data": bytes(4 << 20)})
     (tmp_path / "small").mkdir()
     with mounted("tmpfs", "size=2m", tmp_path / "small"):
-        refused_whole(Venv(tmp_path / "small/venv"), "bulky", "space")
+        refused_whole(Venv(tmp_path / "small/venv"), "bulky", "free some space")
 
 
 @pytest.mark.parametrize("kind", ["overlay", "tmpfs"])

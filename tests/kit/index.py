@@ -20,6 +20,7 @@ class Index:
         self.root = Path(root)
         self.password = password
         self.ranges = ranges
+        self.caching = "no-store"
         self.requests = []
         self.sent = 0
         """Bytes of files."""
@@ -87,7 +88,7 @@ class Index:
             request.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{size}")
         request.send_header("Content-Type", "application/octet-stream" if path.startswith("files/") else "text/html")
         request.send_header("Content-Length", str(len(body)))
-        request.send_header("Cache-Control", "no-store")
+        request.send_header("Cache-Control", self.caching)
         request.end_headers()
         if request.command == "GET":
             self.sent += len(body) * path.startswith("files/")

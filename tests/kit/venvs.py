@@ -40,9 +40,9 @@ class Run:
         return {change["name"]: change["to"] for change in self.json["packages"]}
 
 
-def envfix(*arguments, env=None, **options):
+def envfix(*arguments, env=None, start=(sys.executable, "-m", "envfix"), **options):
     done = subprocess.run(
-        [sys.executable, "-m", "envfix", *map(str, arguments)],
+        [*start, *map(str, arguments)],
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
@@ -53,12 +53,32 @@ def envfix(*arguments, env=None, **options):
     return Run(done.returncode, done.stdout, done.stderr)
 
 
+_SIGNALLED = """
+import itertools, os
+real, moves = os.replace, itertools.count()
+def replace(*paths):
+    if ".envfix/" in str(paths) and next(moves) in {moves}:
+        os.kill(os.getpid(), {number})
+    real(*paths)
+os.replace = replace
+from envfix.cli.main import main
+main()
+"""
+
+
+def signalled(number, *moves, python=sys.executable):
+    """A `start` for envfix that sends it a signal before each of these moves. An apply's move 0 is its journal."""
+    return python, "-c", _SIGNALLED.format(number=int(number), moves=moves)
+
+
 class Venv:
     def __init__(self, path, base=sys.executable):
+        """With no `base`, the environment is there already."""
         self.path = Path(path)
-        uv("venv", "--quiet", "--python", base, self.path)
+        if base:
+            uv("venv", "--quiet", "--python", base, self.path)
         self.python = self.path / "bin" / "python"
-        self.site = next(self.path.glob("lib/python*/site-packages"))
+        self.site = next(one for one in self.path.glob("lib/python*/site-packages") if not one.parent.is_symlink())
 
     def install(self, *arguments, links=None):
         """Copies, so that a test may damage a file without reaching into uv's cache."""

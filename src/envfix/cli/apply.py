@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from envfix.cli.interruption import interruptible
 from envfix.cli.options import Ignore, Json, Timeout, Yes, with_options
 from envfix.cli.render import show_finding, show_plan, show_probes
 from envfix.cli.screen import Screen, activity, ask, emit_json, err, out
@@ -42,7 +43,7 @@ def command(
       envfix apply --yes torch --gpu H200 --driver 550.163.01
     """
     screen = err() if json else out()
-    with activity() as progress:
+    with interruptible(), activity() as progress:
 
         def confirm(made: Plan) -> bool:
             progress.pause()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from envfix.cli.interruption import interruptible
 from envfix.cli.options import AlwaysOffline, Json, Python, Yes, with_options
 from envfix.cli.render import show_changes
 from envfix.cli.screen import Screen, ask, emit_json, err, out
@@ -48,7 +49,7 @@ def command(
             if not (yes or ask("Delete the saved files? These can then not be undone.")):
                 return Exit.FAILED
             screen.line(f"Freed up to {_size(sum(one.bytes_held for one in forget_history(python)))}.")
-    elif undone := undo(python, force=force):
+    elif undone := interruptible()(undo)(python, force=force):
         result["undone"] = undone
         screen.line((f"Undid the {'interrupted ' * undone.interrupted}apply of {undone.time}:", "bold"))
         show_changes(screen, undone.packages, undone.env)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envfix.emit.lock_header import TORCHS_OWN, assignments, build_variables, comment, header, with_build_tools
-from envfix.index.closure import local_path
+from envfix.index.fetch import local_path
 from envfix.index.uv import toml_string
 from envfix.model.lock import Lock
 from envfix.model.plan import Artifact, PackageChange
@@ -59,8 +59,8 @@ def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
 
 
 def _file(artifact: Artifact, folder: Path) -> str:
-    if artifact.url.startswith("file:"):
-        place = f"path = {toml_string(Path(os.path.relpath(local_path(artifact.url), folder)).as_posix())}"
+    if path := local_path(artifact.url):
+        place = f"path = {toml_string(Path(os.path.relpath(path, folder)).as_posix())}"
     else:
         place = f"url = {toml_string(artifact.url)}"
     return f"{place}, hashes = {{ sha256 = {toml_string(artifact.sha256 or '')} }}"

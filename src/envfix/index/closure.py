@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from envfix.formats.digest import sha256_of
 from envfix.formats.toml import read_toml
+from envfix.index.fetch import local_path
 from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import PROJECT, run_uv, toml_string
@@ -65,7 +66,7 @@ def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Res
         for option in ("constraints", "overrides", "excludes"):
             if lines := getattr(query, option):
                 (folder / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
-                arguments.append(f"--{option}={folder / f'{option}.txt'}")
+                arguments.append(f"--{option}={(folder / f'{option}.txt').as_uri()}")  # uv splits a path at spaces
         arguments += ["--prerelease=allow"] * settings.prereleases
         arguments += [f"--only-binary={name}" for name in settings.only_binary]
         arguments += [f"--no-binary={name}" for name in settings.no_binary]
@@ -140,15 +141,12 @@ def _resolved(package: dict[str, Any], folder: Path) -> Resolved:
     return Resolved(Version(package["version"]), () if stays else artifacts)
 
 
-def local_path(url: str) -> Path:
-    path = unquote(urlsplit(url).path)
-    return Path(path.lstrip("/") if os.name == "nt" else path)
-
-
 def _artifact(file: dict[str, Any], folder: Path) -> Artifact:
-    url = without_credentials(file["url"]) if "url" in file else (folder / file["path"]).resolve().as_uri()
-    path = local_path(url)
     digest, size = file.get("hashes", {}).get("sha256"), file.get("size")
-    if url.startswith("file:") and digest is None:
+    if (path := local_path(file["url"]) if "url" in file else folder / file["path"]) is None:
+        url = without_credentials(file["url"])
+        return Artifact(file.get("name", unquote(urlsplit(url).path.rpartition("/")[2])), url, digest, size)
+    path = path.resolve() if "path" in file else path
+    if digest is None:
         digest, size = sha256_of(path), path.stat().st_size
-    return Artifact(file.get("name", path.name), url, digest, size)
+    return Artifact(file.get("name", path.name), path.as_uri(), digest, size)

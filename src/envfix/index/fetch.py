@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 from envfix.formats.digest import sha256_of
-from envfix.index.http import client
+from envfix.index.http import client, reason_of
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import InputError, WorkError
 from envfix.model.plan import Artifact
@@ -19,9 +18,10 @@ from envfix.model.text import without_credentials
 _ATTEMPTS = 4
 
 
-def local_path(artifact: Artifact) -> Path | None:
-    address = urlsplit(artifact.url)
-    return Path(url2pathname(address.path)) if address.scheme == "file" else None
+def local_path(url: str) -> Path | None:
+    address = urlsplit(url)
+    path = unquote(address.path, errors="surrogateescape")
+    return Path(path.lstrip("/") if os.name == "nt" else path) if address.scheme == "file" else None
 
 
 def at_path(artifact: Artifact, path: Path) -> Artifact:
@@ -36,7 +36,7 @@ def fetch(
     name = artifact.filename
     if name != os.path.basename(name) or name.startswith(".") or not name:
         raise InputError(f"{name!r} is no name for a package's file")
-    path, partial, local = folder / name, folder / f"{name}.part", local_path(artifact)
+    path, partial, local = folder / name, folder / f"{name}.part", local_path(artifact.url)
     try:
         if path.is_file() and sha256_of(path) == artifact.sha256:
             return path
@@ -84,6 +84,6 @@ def _download(
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)
             if refused or attempt == _ATTEMPTS:
-                reason = without_credentials(str(error).partition("\n")[0]) or type(error).__name__
+                reason = without_credentials(reason_of(error))
                 raise WorkError(f"cannot download {artifact.filename}: {reason}") from error
             time.sleep(0.2 * attempt)

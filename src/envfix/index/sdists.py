@@ -47,7 +47,7 @@ def published(name: str, version: str, python: Interpreter, settings: IndexSetti
 
 def _archive(url: str, digest: str | None, size: int | None = None) -> Artifact:
     artifact = Artifact(unquote(urlsplit(url).path.rpartition("/")[2]), without_credentials(url), digest, size)
-    path = local_path(artifact)
+    path = local_path(artifact.url)
     return replace(artifact, sha256=sha256_of(path)) if path and not digest and path.is_file() else artifact
 
 
@@ -85,7 +85,7 @@ def inspected(artifact: Artifact, name: str, settings: IndexSettings) -> tuple[A
     with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
         path = fetch(artifact, Path(folder), settings)
         artifact, source = replace(artifact, sha256=sha256_of(path)), read_source(str(path), name)
-        if (kept := _kept_in(artifact)) and not local_path(artifact):
+        if (kept := _kept_in(artifact)) and not local_path(artifact.url):
             with contextlib.suppress(WorkError):
                 fetch(replace(artifact, url=path.as_uri()), kept, settings)
                 write_text(kept / _SUMMARY, json.dumps(encode(source)))

@@ -6,19 +6,19 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from envfix.index.settings import IndexSettings
+from envfix.index.watch import Watch
 from envfix.model.errors import NoSolutionError, WorkError
-from envfix.model.interpreter import Interpreter
-from envfix.model.plan import Artifact, PackageChange
 from envfix.model.text import without_credentials
 
 PROJECT = "envfix-request"
 # Settings of uv that would overrule envfix's choice of build, or redirect an install.
 _OVERRULING = ("UV_TORCH_BACKEND", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_REQUIRE_HASHES", "UV_NO_VERIFY_HASHES")
+_CHATTER = ("warning:", "Using ", "Downloading ", " Download")
 
 
 class BuildError(WorkError):
@@ -44,7 +44,12 @@ def toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[str, str | None] | None = None) -> str:
+def run_uv(
+    arguments: Sequence[str],
+    settings: IndexSettings,
+    environ: Mapping[str, str | None] | None = None,
+    watch: Watch | None = None,
+) -> str:
     """Indexes go through variables, where `ps` does not show their credentials and no text can become an option.
 
     A None in `environ` unsets that variable.
@@ -55,6 +60,7 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
         "UV_INDEX": " ".join(url.replace(" ", "%20") for url in settings.extra_index_urls),
         # Extra indexes reach envfix only in pip's words, and pip takes the best version from any of them.
         "UV_INDEX_STRATEGY": "unsafe-best-match" if settings.extra_index_urls else None,
+        "UV_FIND_LINKS": ",".join(map(_link, settings.find_links)),
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "SSL_CERT_FILE": settings.certificate,
         "SSL_CLIENT_CERT": settings.client_certificate,
@@ -65,21 +71,13 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
         del variables["UV_LINK_MODE"]
     options = ["--color=never", "--no-progress", "--no-python-downloads"]
     options += ["--offline"] * settings.offline + ["--no-index"] * settings.no_index
-    options += [f"--find-links={link}" for link in settings.find_links]
     with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
         if list(arguments[:2]) == ["pip", "compile"]:
             # Gigabytes of torch are not fetched for a source's metadata: its build fails, and envfix reads it instead.
             Path(folder, "no-torch.txt").write_text("torch<0", encoding="utf-8")
             limits = (Path(folder, "no-torch.txt").as_uri(), *variables.get("UV_BUILD_CONSTRAINT", "").split())
             options += [f"--build-constraints={path}" for path in limits]
-        done = subprocess.run(
-            [_executable(), *arguments, *options],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
+        done = _run([_executable(), *arguments, *options], variables, Path(folder, "said"), watch)
     if done.returncode == 0:
         return done.stdout
     said = _explanation(done.stderr)
@@ -93,41 +91,35 @@ def run_uv(arguments: Sequence[str], settings: IndexSettings, environ: Mapping[s
     raise WorkError(f"uv failed: {said}")
 
 
+def _link(place: str) -> str:
+    """uv splits the variable at commas, and takes a `#` in a path for the start of a fragment."""
+    return place.replace(",", "%2C") if "://" in place else Path(place).absolute().as_uri()
+
+
+def _run(
+    command: Sequence[str], variables: Mapping[str, str], log: Path, watch: Watch | None
+) -> subprocess.CompletedProcess[str]:
+    def said() -> str:
+        return log.read_text(encoding="utf-8", errors="replace")
+
+    started = time.monotonic()
+    with log.open("wb") as stderr:
+        uv = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr)
+    with uv:
+        try:
+            while True:
+                try:
+                    answer = uv.communicate(timeout=1 if watch else None)[0].decode(errors="replace")
+                    return subprocess.CompletedProcess(command, uv.returncode, answer, said())
+                except subprocess.TimeoutExpired:
+                    assert watch is not None
+                    watch(said(), uv.pid, time.monotonic() - started)
+        finally:
+            uv.kill()
+            uv.wait()  # or it would write into a stage that is being deleted
+
+
 def _explanation(stderr: str) -> str:
-    lines = [line.strip(" ×╰─▶├│") for line in stderr.splitlines() if not line.startswith(("warning:", "Using "))]  # noqa: RUF001
+    lines = [line.strip(" ×╰─▶├│") for line in stderr.splitlines() if not line.startswith(_CHATTER)]  # noqa: RUF001
     text = " ".join(re.sub(r"^(error|cause|Caused by): ", "", line) for line in lines if line)
     return without_credentials(text if len(text) < 3000 else f"{text[:1000]} [...] {text[-1800:]}")
-
-
-def install_into(
-    prefix: str, changes: Sequence[PackageChange], python: Interpreter, settings: IndexSettings, *, cache: bool = True
-) -> None:
-    """Unpack exactly these files under `prefix`, checking their hashes.
-
-    A pylock makes them look installed from an index, and naming the live interpreter gives scripts their shebang.
-    """
-    entries = ['lock-version = "1.0"\ncreated-by = "envfix"\n']
-    for change in changes:
-        entries.append(f"[[packages]]\nname = {toml_string(change.name)}")
-        entries.append(f"version = {toml_string(change.version or change.new or '')}")
-        if wheels := [_pylock_file(artifact, settings) for artifact in change.artifacts if artifact.is_wheel]:
-            entries.append(f"wheels = [{', '.join(wheels)}]")
-        else:
-            entries.append(f"sdist = {_pylock_file(change.artifacts[0], settings)}")
-    with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
-        lock = os.path.join(folder, "pylock.toml")
-        with open(lock, "w", encoding="utf-8") as file:
-            file.write("\n".join(entries))
-        arguments = [f"--python={python.executable}", f"--prefix={prefix}", f"--requirements={lock}"]
-        arguments += ["--no-cache"] * (not cache)
-        run_uv(["pip", "install", "--no-deps", *arguments], settings, {"UV_CONSTRAINT": "", "UV_OVERRIDE": ""})
-
-
-def _pylock_file(artifact: Artifact, settings: IndexSettings) -> str:
-    address = urlsplit(artifact.url)
-    if address.scheme == "file":
-        place = f"path = {toml_string(unquote(address.path))}"
-    else:
-        place = f"url = {toml_string(settings.with_credentials(artifact.url))}"
-    digest = f"sha256 = {toml_string(artifact.sha256)}" if artifact.sha256 else ""
-    return f"{{ name = {toml_string(artifact.filename)}, {place}, hashes = {{ {digest} }} }}"

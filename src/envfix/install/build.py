@@ -14,11 +14,13 @@ from packaging.version import Version
 
 from envfix.formats.cache import cache_folder
 from envfix.formats.textfile import write_text
+from envfix.index import watch
 from envfix.index.fetch import at_path, fetch, local_path
 from envfix.index.git import check_out
 from envfix.index.sdists import archive_here
 from envfix.index.settings import IndexSettings
-from envfix.index.uv import BuildError, install_into, run_uv
+from envfix.index.unpack import install_into
+from envfix.index.uv import BuildError, run_uv
 from envfix.install.jobs import job_count
 from envfix.install.ownership import departing_files
 from envfix.install.preview import make_preview
@@ -59,18 +61,20 @@ def build_into(
             departing = departing_files(plan, env.packages or (), python)
             site = make_preview(work / "env", env, staged, departing, settings)
             if build.requires:
-                install_into(str(work / "tools"), build.requires, python, settings)
+                install_into(str(work / "tools"), build.requires, python, settings, progress)
             variables["PYTHONPATH"] = _joined(*work.glob("tools/lib*/*/site-packages"), os.environ.get("PYTHONPATH"))
             programs = (work / "tools/bin", f"{stage}/bin", python.scheme["scripts"])
             variables["PATH"] = _joined(*programs, os.environ.get("PATH", os.defpath))
             options = [f"--python={work}/env/bin/python", "--no-build-isolation"]
         else:
-            options = [f"--python={python.executable}", *_pinned_tools(build, work, settings)]
+            pins, settings = _pinned_tools(build, work, settings)
+            options = [f"--python={python.executable}", f"--build-constraints={pins.as_uri()}"]
         try:
             run_uv(
                 ["build", "--wheel", "--no-sources", f"--out-dir={work}/out", *options, str(source)],
                 settings,
                 variables,
+                watch.build(f"building {change.name} {change.new}", progress),
             )
         except BuildError as error:
             raise _failure(change, error.output, str(work)) from error
@@ -97,14 +101,14 @@ def _source(artifact: Artifact, work: Path, settings: IndexSettings) -> Path:
     return tree / artifact.subdirectory
 
 
-def _pinned_tools(build: SourceBuild, work: Path, settings: IndexSettings) -> list[str]:
+def _pinned_tools(build: SourceBuild, work: Path, settings: IndexSettings) -> tuple[Path, IndexSettings]:
     """uv isolates the build, and adds whatever its backend asks for at the last moment."""
-    local = [artifact for tool in build.requires for artifact in tool.artifacts if local_path(artifact)]
+    local = [artifact for tool in build.requires for artifact in tool.artifacts if local_path(artifact.url)]
     for artifact in local:
         fetch(artifact, work / "tools", settings)
     pins = work / "pins.txt"
     pins.write_text("".join(f"{tool.name}=={tool.version}\n" for tool in build.requires), encoding="utf-8")
-    return [f"--build-constraints={pins.as_uri()}", *[f"--find-links={work}/tools"] * bool(local)]
+    return pins, replace(settings, find_links=(*[f"{work}/tools"] * bool(local), *settings.find_links))
 
 
 def _variables(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from envfix.formats.digest import record_digest_of
-from envfix.formats.distinfo import RecordError, read_record
+from envfix.install.ownership import recorded_files
 from envfix.install.programs import swap
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import requirement_name
@@ -14,13 +14,6 @@ from envfix.model.plan import PackageChange
 
 SUPERSEDED = "superseded"
 """Marks a journal after which an apply ran that kept none."""
-
-
-def _recorded(dist_info: str) -> dict[str, str]:
-    try:
-        return {os.path.normpath(f"{dist_info}/../{entry.path}"): entry.digest for entry in read_record(dist_info)}
-    except (OSError, RecordError):
-        return {}
 
 
 def _dist_infos(python: Interpreter) -> list[str]:
@@ -44,7 +37,7 @@ def changed_since(folder: str, journal: Any) -> list[str]:
     digests = {os.path.join(root, path): digest for path, digest in journal["digests"].items()}
     for path, _, staged, *_ in journal["files"]:
         if staged and path.endswith(".dist-info/RECORD"):
-            digests |= _recorded(os.path.dirname(os.path.join(root, path)))
+            digests |= recorded_files(os.path.dirname(os.path.join(root, path))) or {}
     changed = []
     for path, _, staged, size, modified in journal["files"]:
         live = os.path.normpath(os.path.join(root, path))
@@ -62,11 +55,11 @@ def changed_since(folder: str, journal: Any) -> list[str]:
 
 def uninstall(dist_info: str, python: Interpreter) -> None:
     """Delete a package that stands where the old files have to go. Its RECORD goes last, so this can be repeated."""
-    shared = {path for other in _dist_infos(python) if other != dist_info for path in _recorded(other)}
+    shared = {path for other in _dist_infos(python) if other != dist_info for path in recorded_files(other) or ()}
     inside = tuple(f"{folder}/" for folder in python.scheme.values())
-    own = [path for path in _recorded(dist_info) if path not in shared and path.startswith(inside)]
+    own = [path for path in recorded_files(dist_info) or () if path not in shared and path.startswith(inside)]
     for path in sorted(own, key=lambda path: path.startswith(dist_info)):
-        for file in (*swap.bytecode_of(path), path):
+        for file in (*swap.bytecode_of([path]), path):
             swap.discard(file)
         for start in (os.path.join(os.path.dirname(path), "__pycache__"), os.path.dirname(path)):
             folder = start

@@ -1,8 +1,13 @@
 """The journals under an environment's `.envfix` folder, one numbered folder for each apply."""
 
+import errno
 import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from envfix.install.programs.swap import JOURNAL, KEPT
+from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 
 
@@ -24,9 +29,35 @@ def journals(python: Interpreter) -> list[str]:
     return [folder for folder in numbered_folders(python) if os.path.exists(os.path.join(folder, JOURNAL))]
 
 
+def next_folder(python: Interpreter) -> str:
+    last = max((int(os.path.basename(folder)) for folder in journals(python)), default=0)
+    return os.path.join(state_folder(python), str(last + 1))
+
+
 def is_finished(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, KEPT))
 
 
 def unfinished_journal(python: Interpreter) -> str | None:
     return next((folder for folder in journals(python) if not is_finished(folder)), None)
+
+
+def recovery_command(folder: str) -> str:
+    return f"`python3 {shlex.quote(f'{folder}/recover.py')}`"
+
+
+def way_back(folder: str) -> str:
+    return f"run `envfix undo`, or {recovery_command(folder)} if envfix does not start"
+
+
+@contextmanager
+def explained(state: str, next_step: str) -> Iterator[None]:
+    """A Ctrl-C or an error of the disk goes on with a word on how the environment is left, and what to do."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"{state}; {next_step}") from None
+    except OSError as error:
+        remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "mend that"
+        where = f": {error.filename}" if error.filename else ""
+        raise WorkError(f"{error.strerror or error}{where}; {state}", f"{remedy}, then {next_step}") from error

@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from envfix.install.journal import state_folder
 from envfix.model.errors import WorkError
@@ -15,24 +15,24 @@ from envfix.model.interpreter import Interpreter
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
-def is_writable(folder: str) -> bool:
+def _is_writable(folder: str) -> bool:
     """A folder with no write bit at all was frozen on purpose, which holds for root too."""
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     return os.access(folder, os.W_OK) and bool(os.stat(folder).st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
 
 
-def read_only(folder: str) -> WorkError:
-    return WorkError(
-        f"the environment is read-only: cannot write to {folder}; nothing was changed",
-        "run this as its owner, or make a venv of your own and name it with --python",
-    )
+def require_writable_folders(folders: Iterable[str]) -> None:
+    for folder in folders:
+        if not _is_writable(folder):
+            raise WorkError(
+                f"the environment is read-only: cannot write to {folder}; nothing was changed",
+                "run this as its owner, or make a venv of your own and name it with --python",
+            )
 
 
 def require_writable(python: Interpreter) -> None:
-    for folder in (*python.site_folders, state_folder(python)):
-        if not is_writable(folder):
-            raise read_only(folder)
+    require_writable_folders((*python.site_folders, state_folder(python)))
 
 
 @contextlib.contextmanager

@@ -45,13 +45,26 @@ def _may_be_overwritten(package: Package, action: str, discarded: set[str]) -> b
 def files_under(path: str) -> set[str]:
     if os.path.islink(path) or not os.path.isdir(path):
         return {path}
-    return {file for entry in os.scandir(path) for file in files_under(entry.path)}
+    files, folders = set(), [path]
+    while folders:
+        for entry in os.scandir(folders.pop()):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                files.add(entry.path)
+    return files
+
+
+def recorded_files(dist_info: str) -> dict[str, str] | None:
+    """The digest of each file by its full path; None without a readable RECORD."""
+    site = os.path.dirname(dist_info)
+    try:
+        entries = read_record(dist_info)
+    except (OSError, RecordError):
+        return None
+    return {os.path.normpath(path if path[0] == "/" else f"{site}/{path}"): digest for path, digest, _ in entries}
 
 
 def _recorded(package: Package) -> set[str] | None:
-    if not package.source:
-        return None
-    try:
-        return {os.path.normpath(os.path.join(package.location, one.path)) for one in read_record(package.source)}
-    except (OSError, RecordError):
-        return None
+    recorded = recorded_files(package.source) if package.source else None
+    return None if recorded is None else set(recorded)

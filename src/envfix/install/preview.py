@@ -22,7 +22,7 @@ def make_preview(
     assert python is not None
     run_uv(["venv", "--no-project", f"--python={python.executable}", str(folder)], settings)
     site = next(folder.glob("lib/*/site-packages"))
-    gone = {*departing, *(cached for path in (*departing, *incoming) for cached in bytecode_of(path))}
+    gone = {*departing, *bytecode_of((*departing, *incoming))}
     for live in python.site_folders:
         files: dict[str, str] = {}
         for parent, folders, names in os.walk(live):

@@ -1,14 +1,13 @@
 """Making a staged build at home in the live environment: where it finds its libraries, and where it came from."""
 
-import base64
 import csv
-import hashlib
 import json
 import os
 import re
 import shutil
 from pathlib import Path
 
+from envfix.formats.digest import record_digest_of
 from envfix.formats.elf import Elf, ElfError
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
@@ -27,8 +26,7 @@ def settle(stage: str, name: str, python: Interpreter, preview: Path | None, ori
             edits[entry] = content
     for entry, content in edits.items():
         _replace(info.parent / entry, content)
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-        record[entry] = [entry, f"sha256={digest}", str(len(content))]
+        record[entry] = [entry, record_digest_of(info.parent / entry), str(len(content))]
     (info / "RECORD").unlink()
     with (info / "RECORD").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows(record.values())

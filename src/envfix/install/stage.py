@@ -2,18 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from envfix.formats.distinfo import read_record
 from envfix.index.fetch import local_path
 from envfix.index.settings import IndexSettings
-from envfix.index.uv import install_into
+from envfix.index.unpack import install_into
 from envfix.install.build import build_into
+from envfix.install.journal import state_folder
+from envfix.install.ownership import files_under, recorded_files
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import PackageChange, Plan
 from envfix.model.request import Progress
 from envfix.model.snapshot import Fleet
+
+_UNSOUND = "choose another release, and tell its authors; nothing was changed"
 
 
 def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings, progress: Progress) -> dict[str, str]:
@@ -35,7 +39,7 @@ def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings
         _require_files(change)
     wheels = [change for change in incoming if not change.from_source]
     if wheels:
-        install_into(stage, wheels, python, settings)
+        install_into(stage, wheels, python, settings, progress)
     for number, change in enumerate(change for change in incoming if change.from_source):
         staged = dict(_staged_files(stage, python, len(wheels) + number))
         build_into(stage, change, plan, fleet[0], staged, settings, progress)
@@ -43,38 +47,35 @@ def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings
 
 
 def _require_files(change: PackageChange) -> None:
-    for path in filter(None, map(local_path, change.artifacts)):
+    for path in filter(None, (local_path(one.url) for one in change.artifacts)):
         if not path.exists():
             raise WorkError(f"the plan's file {path} is missing", "bring the whole folder along; nothing was changed")
 
 
 def _staged_files(stage: str, python: Interpreter, expected: int) -> Iterator[tuple[str, str]]:
-    dist_infos = [
-        os.path.join(site, name)
-        for site in _site_folders(stage)
-        for name in sorted(os.listdir(site))
-        if name.endswith(".dist-info")
-    ]
+    dist_infos = sorted(map(str, Path(stage).glob("lib*/*/site-packages/*.dist-info")))
     if len(dist_infos) != expected:
-        raise WorkError(f"uv staged {len(dist_infos)} packages where the plan has {expected}; nothing was changed")
+        raise WorkError(f"uv staged {len(dist_infos)} packages where the plan has {expected}", _UNSOUND)
+    present, state = files_under(stage), f"{state_folder(python)}/"
     for dist_info in dist_infos:
-        site = os.path.dirname(dist_info)
+        site, name = os.path.split(dist_info)
         homes = (
-            (site, python.scheme["purelib" if site.startswith(f"{stage}/lib/") else "platlib"]),
-            (f"{stage}/bin", python.scheme["scripts"]),
-            (stage, python.scheme["data"]),
+            (f"{site}/", python.scheme["purelib" if site.startswith(f"{stage}/lib/") else "platlib"]),
+            (f"{stage}/bin/", python.scheme["scripts"]),
+            (f"{stage}/", python.scheme["data"]),
         )
-        for entry in read_record(dist_info):
-            staged = os.path.normpath(os.path.join(site, entry.path))
-            live = next((new + staged[len(old) :] for old, new in homes if staged.startswith(f"{old}/")), None)
-            if live is None or live.startswith(f"{python.scheme['data']}/.envfix/"):
-                name = os.path.basename(dist_info)
-                raise WorkError(f"{name} has a file outside the environment: {entry.path}; nothing was changed")
-            if os.path.lexists(staged) and not os.path.isdir(staged):
+        if (recorded := recorded_files(dist_info)) is None:
+            raise WorkError(f"{name} has no readable RECORD", _UNSOUND)
+        for staged in recorded:
+            live = _at_home(staged, homes)
+            if live is None or live.startswith(state):
+                raise WorkError(f"{name} has a file outside the environment: {os.path.relpath(staged, site)}", _UNSOUND)
+            if staged in present:
                 yield live, staged
 
 
-def _site_folders(stage: str) -> list[str]:
-    libs = [f"{stage}/{lib}" for lib in ("lib", "lib64") if os.path.isdir(f"{stage}/{lib}")]
-    folders = [f"{lib}/{python}/site-packages" for lib in libs for python in os.listdir(lib)]
-    return [folder for folder in folders if os.path.isdir(folder)]
+def _at_home(staged: str, homes: Iterable[tuple[str, str]]) -> str | None:
+    for old, new in homes:
+        if staged.startswith(old):
+            return f"{new}/{staged[len(old) :]}"
+    return None

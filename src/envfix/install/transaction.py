@@ -10,10 +10,11 @@ from typing import Any
 
 from envfix.formats.digest import record_digest_of
 from envfix.install.drift import SUPERSEDED
-from envfix.install.journal import is_finished, journals, numbered_folders, state_folder
-from envfix.install.lock import is_writable, read_only
+from envfix.install.journal import explained, is_finished, journals, next_folder, numbered_folders, way_back
+from envfix.install.lock import require_writable_folders
+from envfix.install.moves import Moves
 from envfix.install.programs import swap
-from envfix.model.codec import SCHEMA, encode
+from envfix.model.codec import encode
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import Plan
@@ -31,21 +32,28 @@ class Transaction:
         for folder in numbered_folders(python):
             if folder not in earlier:
                 swap.forget(folder)
-        number = int(os.path.basename(earlier[-1])) + 1 if earlier else 1
-        self.folder = os.path.join(state_folder(python), str(number))
-        self.stage = os.path.join(self.folder, "new")
+        self.folder = next_folder(python)
+        # The uv of a killed apply may still be writing into its own stage.
+        self.stage = os.path.join(self.folder, f"new-{os.getpid()}")
         self._earlier = earlier
         self._digests: dict[str, str] = {}
+        self._staying, self._undoable = False, True
         os.makedirs(self.folder)
 
     def __enter__(self) -> "Transaction":
         return self
 
-    def __exit__(self, *_exception: object) -> None:
-        if not os.path.exists(os.path.join(self.folder, swap.JOURNAL)):
-            swap.forget(self.folder)
-        elif not is_finished(self.folder):
-            swap.restore(self.folder)
+    def __exit__(self, _kind: object, cause: BaseException | None, _traceback: object) -> None:
+        with explained("the change is unfinished", way_back(self.folder)):
+            if self._staying:
+                self._finish()
+            elif os.path.exists(os.path.join(self.folder, swap.JOURNAL)):
+                swap.restore(self.folder)
+            else:
+                swap.forget(self.folder)
+        if cause and not self._staying:
+            with explained("the environment is as it was", "apply again"):
+                raise cause
 
     def stage_file(self, live: str, content: bytes) -> str:
         """Stage a file that no wheel brings, with the mode of the one that it replaces."""
@@ -60,35 +68,36 @@ class Transaction:
 
     def swap(self, plan: Plan, incoming: Mapping[str, str], departing: Collection[str]) -> None:
         """Move `departing` out, and each staged file of `incoming` to its live path."""
-        old = {path for path in (*incoming, *departing) if os.path.islink(path) or os.path.isfile(path)}
-        old |= {cached for path in (*incoming, *departing) for cached in swap.bytecode_of(path)}
-        needed = self._folders_of(incoming)
-        touched = self._folders_of(old)
-        for folder in {os.path.dirname(path) for path in (*old, *incoming)}:
-            if not is_writable(folder):
-                raise read_only(folder)
+        moves = Moves(self._python, incoming, departing)
+        require_writable_folders(moves.changed_folders)
+        start, paths = len(self.folder) + 1, sorted({*moves.old, *incoming})
         journal = {
-            "schema": SCHEMA,
+            "schema": swap.FORMAT,
             "kind": "journal",
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "plan": encode(plan),
-            "files": [self._entry(path, path in old, incoming.get(path)) for path in sorted({*old, *incoming})],
+            "files": [self._entry(path, path in moves.old, incoming.get(path)) for path in paths],
             "digests": self._digests,
-            "created": sorted(self._relative(folder) for folder in needed if not os.path.isdir(folder)),
-            "emptied": {self._relative(folder): os.stat(folder).st_mode for folder in touched - needed},
+            "created": sorted(map(self._relative, moves.created)),
+            "emptied": {self._relative(folder): os.stat(folder).st_mode for folder in moves.emptied},
+            "leaving": sorted(map(self._relative, moves.leaving)),
+            "arriving": {self._relative(live): staged[start:] for live, staged in moves.arriving.items()},
         }
         self._write_journal(journal)
         swap.swap(self.folder, journal)
         shutil.rmtree(self.stage, ignore_errors=True)
 
     def keep(self, *, undoable: bool = True) -> None:
-        if not undoable:
-            for folder in self._earlier[-1:]:
-                Path(folder, SUPERSEDED).touch()
-            swap.forget(self.folder)
+        self._staying, self._undoable = True, undoable
+
+    def _finish(self) -> None:
+        if self._undoable:
+            Path(self.folder, swap.KEPT).touch()
+            swap.sync(self.folder)
             return
-        Path(self.folder, swap.KEPT).touch()
-        swap.sync(self.folder)
+        for folder in self._earlier[-1:]:
+            Path(folder, SUPERSEDED).touch()
+        swap.forget(self.folder)
 
     def _relative(self, path: str) -> str:
         """Relative paths keep a copied environment's journal from reaching into the original."""
@@ -104,19 +113,6 @@ class Transaction:
             return [self._relative(path), had, None, None, None]
         status = os.lstat(staged)
         return [self._relative(path), had, staged[len(self.folder) + 1 :], status.st_size, status.st_mtime_ns]
-
-    def _folders_of(self, paths: Collection[str]) -> set[str]:
-        """The folders above these paths, short of those that make up the environment itself."""
-        fixed = {*self._python.scheme.values()}
-        folders: set[str] = set()
-        for path in paths:
-            folder = os.path.dirname(path)
-            while folder not in folders and folder.startswith(f"{self._root}/"):
-                if os.path.isdir(folder) and any(f"{one}/".startswith(f"{folder}/") for one in fixed):
-                    break
-                folders.add(folder)
-                folder = os.path.dirname(folder)
-        return folders
 
     def _write_journal(self, journal: Mapping[str, Any]) -> None:
         shutil.copyfile(swap.__file__, os.path.join(self.folder, "recover.py"))

@@ -4,9 +4,11 @@ import os
 from typing import Any
 
 from envfix.install.drift import changed_since, installed_since, uninstall
-from envfix.install.journal import is_finished, journals, numbered_folders
+from envfix.install.journal import explained, is_finished, journals, numbered_folders, recovery_command, way_back
+from envfix.install.lock import require_writable_folders
+from envfix.install.ownership import files_under
 from envfix.install.programs import swap
-from envfix.model.codec import SCHEMA, decode
+from envfix.model.codec import decode
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import Plan, Undoable
@@ -32,9 +34,12 @@ def undo_last(python: Interpreter, *, force: bool = False) -> Undoable | None:
             f"the environment has changed since that apply: {listed(changed)}; nothing was undone",
             "`envfix undo --force` restores the old files over those changes",
         )
-    for dist_info in newcomers:
-        uninstall(dist_info, python)
-    swap.restore(folders[-1])
+    root = swap.environment_of(folders[-1])
+    require_writable_folders({os.path.dirname(f"{root}/{path}") for path, *_ in journal["files"]})
+    with explained("the undo is unfinished", way_back(folders[-1])):
+        for dist_info in newcomers:
+            uninstall(dist_info, python)
+        swap.restore(folders[-1])
     return described
 
 
@@ -55,16 +60,16 @@ def forget_all(python: Interpreter) -> tuple[Undoable, ...]:
 def _read(folder: str) -> tuple[Any, Undoable]:
     try:
         journal = swap.read_journal(folder)
-        if journal["schema"] != SCHEMA:
-            raise WorkError(f"the journal in {folder} is from a newer envfix", f"run python3 {folder}/recover.py")
+        if journal["schema"] > swap.FORMAT:
+            raise WorkError(f"the journal in {folder} is from a newer envfix", f"run {recovery_command(folder)}")
         plan = decode(Plan, journal["plan"])
-        held = sum(entry.stat(follow_symlinks=False).st_size for entry in _backups(folder))
+        held = _bytes_held(folder)
         number = int(os.path.basename(folder))
         return journal, Undoable(number, journal["time"], not is_finished(folder), plan.packages, plan.env, held)
     except (ValueError, KeyError, TypeError) as error:
-        raise WorkError(f"the journal in {folder} is damaged: {error}", f"the old files are in {folder}/old") from error
+        raise WorkError(f"the journal in {folder} is damaged: {error}", f"the old files are in {folder}") from error
 
 
-def _backups(folder: str) -> list[os.DirEntry[str]]:
-    old = os.path.join(folder, "old")
-    return list(os.scandir(old)) if os.path.isdir(old) else []
+def _bytes_held(folder: str) -> int:
+    places = filter(os.path.isdir, (f"{folder}/old", f"{folder}/whole"))
+    return sum(os.lstat(file).st_size for place in places for file in files_under(place))

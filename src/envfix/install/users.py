@@ -1,9 +1,12 @@
-"""Processes on this host that run from an environment."""
+"""Who runs from an environment: processes on this host, and maybe envfix itself."""
 
 import os
+import sys
 
 from envfix.formats.binary import contents_of
 from envfix.model.interpreter import Interpreter
+from envfix.model.plan import Plan
+from envfix.model.snapshot import Snapshot
 
 
 def processes_using(python: Interpreter) -> list[int]:
@@ -21,3 +24,15 @@ def processes_using(python: Interpreter) -> list[int]:
         if pid != os.getpid() and (started_here or any(site in maps for site in sites)):
             users.append(pid)
     return sorted(users)
+
+
+def needed_by_envfix(plan: Plan, env: Snapshot) -> list[str]:
+    """The packages that the plan changes and that this very envfix imports from the environment."""
+    if env.python is None or not {*map(os.path.realpath, env.python.site_folders)} & {*map(os.path.realpath, sys.path)}:
+        return []
+    needed, waiting = set(), ["gpu-envfix"]
+    while waiting:
+        if (name := waiting.pop()) not in needed and name in env.installed:
+            needed.add(name)
+            waiting += (one.name for one in env.installed[name].needs(env.markers))
+    return [change.name for change in plan.packages if change.name in needed]

@@ -1,16 +1,20 @@
 """`envfix apply`."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
+from envfix.collect.packages import read_packages
+from envfix.collect.torch import with_variants
+from envfix.install.journal import next_folder, recovery_command
 from envfix.install.lock import locked, require_writable
 from envfix.install.ownership import departing_files
 from envfix.install.stage import stage_packages
 from envfix.install.transaction import Transaction
-from envfix.install.users import processes_using
+from envfix.install.users import needed_by_envfix, processes_using
 from envfix.install.variables import variable_files
 from envfix.matrix.store import Matrix, load_matrix
+from envfix.matrix.torch import companion_names
 from envfix.model.errors import InputError, WorkError
 from envfix.model.findings import Finding
 from envfix.model.interpreter import Interpreter
@@ -62,9 +66,7 @@ def apply(
     plan = replace(plan, edits=())
     if project:
         plan = with_project_edits(plan, wanted.requirements, fleet, settings, progress)
-    if plan.packages and (users := processes_using(python)):
-        warning = f"this environment is in use by process {listed(list(map(str, users)))}, which should be restarted"
-        plan = replace(plan, notes=(*plan.notes, warning))
+    plan = replace(plan, notes=(*plan.notes, *_warnings(plan, fleet[0], python)))
     if dry_run or plan.empty:
         errors = tuple(one for one in plan.manual if one.severity == "error")
         return Applied(plan, "dry-run" if dry_run else "unchanged", remaining=errors)
@@ -75,10 +77,15 @@ def apply(
         chosen = choose() if probes else []
         return run_probes(env, chosen, environ=os.environ, timeout=timeout, progress=progress)
 
+    def still_matching(fleet: Fleet) -> Fleet:
+        """Other installers take no lock of ours, and both a question and a download can last long."""
+        if with_variants(read_packages(python), companion_names(matrix)) != fleet[0].packages:
+            fleet = _local_fleet(target, matrix)
+            require_match(plan, fleet[0], wanted.free)
+        return fleet
+
     with locked(python), Transaction(python) as transaction:
-        fleet = _local_fleet(target, matrix)
-        require_match(plan, fleet[0], wanted.free)
-        departing = departing_files(plan, fleet[0].packages or (), python)
+        fleet = still_matching(fleet)
         incoming = stage_packages(plan, fleet, transaction.stage, settings, progress)
         single_node = resting_on_this_host(plan.env, fleet, matrix)
         for path, content in variable_files(plan.env, python, single_node).items():
@@ -89,7 +96,8 @@ def apply(
             )
         before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
         progress("swapping files")
-        transaction.swap(plan, incoming, departing)
+        fleet = still_matching(fleet)
+        transaction.swap(plan, incoming, departing_files(plan, fleet[0].packages or (), python))
         try:
             fleet = _local_fleet(target, matrix)
         except InputError as error:
@@ -101,6 +109,14 @@ def apply(
             return Applied(plan, "rolled-back", probes=after.probes, remaining=before[0], reason=reason)
         transaction.keep(undoable=undoable)
     return Applied(plan, "applied", after.ok and bool(after.named("passed")), after.probes, report.of("error"))
+
+
+def _warnings(plan: Plan, env: Snapshot, python: Interpreter) -> Iterator[str]:
+    if plan.packages and (users := processes_using(python)):
+        yield f"this environment is in use by process {listed(list(map(str, users)))}, which should be restarted"
+    if own := needed_by_envfix(plan, env):
+        way_back = recovery_command(next_folder(python))
+        yield f"envfix itself runs on {listed(own)} from here; should it not start afterwards, {way_back} undoes this"
 
 
 def _errors(fleet: Fleet, matrix: Matrix, ignore: Collection[str]) -> tuple[Finding, ...]:

@@ -6,19 +6,23 @@ before that change. It needs no network, and is safe to run again after an inter
 In journal.json, paths are relative to the environment. Entry N of "files" is [path, had a file, staged file, ...];
 the file that it had is kept as old/N. That backup exists only while it is whole and its place is free for it, so
 the files on disk alone tell how far a swap or a restore has come.
+
+Since format 2, the folders in "leaving" and "arriving" hold nothing but listed files, and move in one step where the
+file system allows. One that left lies at its own path under whole/, with the backups of its files in it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import glob
 import json
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from typing import Any
 
+FORMAT = 2
 JOURNAL = "journal.json"
 KEPT = "kept"
 _STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY, errno.EACCES, errno.EROFS)
@@ -45,17 +49,35 @@ def move(source: str, target: str) -> None:
         os.unlink(source)
 
 
+def _move_folder(source: str, target: str) -> bool:
+    """False where its files have to go one by one: across file systems, or from a lower layer of an image."""
+    try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+    except OSError:
+        return False
+    return True
+
+
 def discard(path: str) -> None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
         os.unlink(path)
 
 
-def bytecode_of(path: str) -> list[str]:
-    folder, name = os.path.split(path)
-    cache = os.path.join(folder, "__pycache__")
-    if not name.endswith(".py") or not os.path.isdir(cache):
-        return []
-    return glob.glob(glob.escape(os.path.join(cache, name[:-3])) + ".*.pyc")
+def bytecode_of(paths: Iterable[str]) -> list[str]:
+    modules: dict[str, set[str]] = {}
+    for path in paths:
+        if path.endswith(".py"):
+            folder, _, name = path.rpartition("/")
+            modules.setdefault(f"{folder}/__pycache__", set()).add(name[:-3])
+    found = []
+    for cache, names in modules.items():
+        with contextlib.suppress(OSError):
+            for name in os.listdir(cache):
+                stems = (name.rsplit(".", dots)[0] for dots in range(2, name.count(".") + 1))
+                if name.endswith(".pyc") and not names.isdisjoint(stems):
+                    found.append(f"{cache}/{name}")
+    return found
 
 
 def environment_of(folder: str) -> str:
@@ -78,44 +100,52 @@ def _remove_if_empty(root: str, folders: list[str]) -> None:
 
 def swap(folder: str, journal: Any) -> None:
     root = environment_of(folder)
-    os.makedirs(os.path.join(folder, "old"), exist_ok=True)
-    for number, (path, had, *_) in enumerate(journal["files"]):
-        if had:
-            move(os.path.join(root, path), os.path.join(folder, "old", str(number)))
-    _remove_if_empty(root, list(journal["emptied"]))  # an empty folder would still import, as a namespace package
+    os.makedirs(f"{folder}/old", exist_ok=True)
+    left = tuple(f"{path}/" for path in journal["leaving"] if _move_folder(f"{root}/{path}", f"{folder}/whole/{path}"))
+    for number, (path, had, _, _, _) in enumerate(journal["files"]):
+        if had and not path.startswith(left):
+            move(f"{root}/{path}", f"{folder}/old/{number}")
+    # An empty folder would still import, as a namespace package.
+    _remove_if_empty(root, [path for path in journal["emptied"] if not f"{path}/".startswith(left)])
+    arriving = journal["arriving"].items()
+    came = tuple(f"{staged}/" for path, staged in arriving if _move_folder(f"{folder}/{staged}", f"{root}/{path}"))
     for path in journal["created"]:
-        os.makedirs(os.path.join(root, path), exist_ok=True)
-    for path, _, staged, *_ in journal["files"]:
-        if staged:
-            move(os.path.join(folder, staged), os.path.join(root, path))
+        if not os.path.isdir(f"{root}/{path}"):
+            os.makedirs(f"{root}/{path}")
+    for path, _, staged, _, _ in journal["files"]:
+        if staged and not staged.startswith(came):
+            move(f"{folder}/{staged}", f"{root}/{path}")
 
 
 def restore(folder: str) -> None:
     """Put the old files back and delete the journal."""
     root, journal = environment_of(folder), read_journal(folder)
-    discard(os.path.join(folder, KEPT))
+    discard(f"{folder}/{KEPT}")
     sync(folder)
-    backups = {}
+    left = tuple(f"{path}/" for path in journal.get("leaving", ()) if os.path.isdir(f"{folder}/whole/{path}"))
+    backups, new = {}, []
     for number, (path, had, staged, *_) in enumerate(journal["files"]):
-        live, backup = os.path.join(root, path), os.path.join(folder, "old", str(number))
+        live = f"{root}/{path}"
+        backup = f"{folder}/whole/{path}" if path.startswith(left) else f"{folder}/old/{number}"
         discard(live + _ASIDE)
         if had and os.path.lexists(backup):
             backups[live] = backup
         if staged and (not had or live in backups):
-            for stale in bytecode_of(live):
-                discard(stale)
-            discard(live)
+            new.append(live)
+    for path in (*bytecode_of(new), *new):
+        discard(path)
     created = journal["created"]
-    _remove_if_empty(root, [*created, *(os.path.join(path, "__pycache__") for path in created)])
+    _remove_if_empty(root, [*created, *(f"{path}/__pycache__" for path in created)])
+    back = tuple(f"{root}/{path}" for path in left if _move_folder(f"{folder}/whole/{path}", f"{root}/{path}"))
     for path, mode in sorted(journal["emptied"].items()):
-        if not os.path.isdir(os.path.join(root, path)):
-            os.mkdir(os.path.join(root, path))
-        if os.stat(os.path.join(root, path)).st_mode != mode:
-            os.chmod(os.path.join(root, path), mode)
+        os.makedirs(f"{root}/{path}", exist_ok=True)
+        if os.stat(f"{root}/{path}").st_mode != mode:
+            os.chmod(f"{root}/{path}", mode)
     # Bytecode last: a second run deletes that of every source file still waiting.
     for live in sorted(backups, key=lambda path: path.endswith(".pyc")):
-        os.makedirs(os.path.dirname(live), exist_ok=True)
-        move(backups[live], live)
+        if not live.startswith(back):
+            os.makedirs(os.path.dirname(live), exist_ok=True)
+            move(backups[live], live)
     forget(folder)
 
 

@@ -1,0 +1,64 @@
+"""What uv is asked to fetch, and what the user sees meanwhile."""
+
+import subprocess
+
+import pytest
+
+import envfix
+from envfix.index import watch
+from kit.index import Index
+from kit.venvs import Venv, uv
+from kit.wheels import make_wheel
+
+
+def apply(venv, requirement, **indexes):
+    request, target = envfix.Request(requirements=[requirement]), envfix.Target(python=venv.path)
+    assert envfix.apply(request, target, envfix.Indexes(**indexes), probes=False).outcome == "applied"
+
+
+@pytest.mark.parametrize("pinned", [False, True], ids=["default-index", "own-index"])
+def test_a_wheel_that_uv_has_cached_is_not_downloaded_again(venv, wheels, tmp_path, pinned):
+    with Index(wheels.parent, password="secret", ranges=True) as index:
+        index.caching, url = "max-age=0", index.pypi.replace("//", "//user:secret@")
+        Venv(tmp_path / "other").install("six==1.0", "--default-index", url)
+        source = {"by_package": {"six": url}} if pinned else {"index_url": url}
+        request, target = envfix.Request(requirements=["six==1.0"]), envfix.Target(python=venv.path)
+        plan = envfix.plan(request, target, envfix.Indexes(**source))
+        index.requests.clear()
+        assert envfix.apply(target=target, indexes=envfix.Indexes(**source), plan=plan, probes=False).ok
+        assert (venv.versions(), index.requests) == ({"six": "1.0"}, [])
+
+
+def test_a_namesake_from_elsewhere_is_not_cached_as_the_indexs_wheel(venv, index, tmp_path):
+    index.caching = "max-age=600"
+    (tmp_path / "in.txt").write_text("six==1.0")
+    uv("pip", "compile", "--python", venv.python, tmp_path / "in.txt")
+    make_wheel(tmp_path / "private/simple", "six", "1.0", {"six.py": "private = True"})
+    target = envfix.Target(python=venv.path)
+    with Index(tmp_path / "private") as private:
+        plan = envfix.plan(envfix.Request(requirements=["six"]), target, envfix.Indexes(index_url=private.pypi))
+        assert envfix.apply(target=target, plan=plan, probes=False).ok
+    assert (venv.site / "six.py").exists()
+    assert not (Venv(tmp_path / "other").install("six==1.0").site / "six.py").exists()
+
+
+def test_the_credentials_of_find_links_stay_off_uvs_command_line(venv, wheels, monkeypatch):
+    commands, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda line, **options: commands.append(line) or popen(line, **options))
+    with Index(wheels.parent, password="secret") as index:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.pypi.replace("//", "//user:secret@").replace("simple", "none"))
+        apply(venv, "six", find_links=[f"{index.pypi}/six/".replace("//", "//user:secret@")])
+    assert any("pip" in line for line in commands)
+    assert "secret" not in str(commands)
+
+
+def test_progress_names_what_is_left_and_grows_sparse():
+    steps = []
+    said = "Downloading torch (506MiB)\nDownloading triton (179.5MiB)\nDownloading sympy (6MiB)\n Downloaded torch\n"
+    told = watch.downloads(steps.append)
+    for second in range(1, 601):
+        told(said, -1, second)
+    assert steps[0] == "downloading triton (179.5MiB) and 1 more, 0:01"
+    assert 10 < len(set(steps)) == len(steps) < 25
+    watch.build("building ext 1.0", steps.append)("[1/40] nvcc a.cu\n[2/40] nvcc b.cu\nwarning: x\n", -1, 75)
+    assert steps[-1] == "building ext 1.0, at 2/40, 1:15"
