@@ -178,6 +178,14 @@ def test_a_folder_that_no_lock_can_name_is_refused(index, name):
         lock("six", find_links=[name])
 
 
+def test_a_line_break_in_a_gpus_name_does_not_end_a_dockerfiles_instruction(index):
+    Path("node.json").write_text(SNAPSHOT.replace("NVIDIA H200", "NVIDIA H200\\nPCIe"))
+    Path(wheel := "gpu_envfix-1-py3-none-any.whl").touch()
+    request, target = envfix.Request(requirements=["six"]), envfix.Target(snapshots=["node.json"])
+    made = envfix.lock(request, target, output="Dockerfile", image=envfix.Image(doctor_wheel=wheel))
+    assert "--python /opt/venv --gpu 'NVIDIA H200 PCIe' --driver" in made.text
+
+
 def test_a_name_stays_text_through_every_command(tmp_path, wheels, index, monkeypatch):
     """In the plainest locale, from a folder whose name a shell, rich or a terminal would obey."""
     name = "my 环境 'é' $(touch made) [bold]"

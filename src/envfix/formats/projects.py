@@ -20,14 +20,14 @@ def read_declared(path: Path, into: Requirements, markers: Mapping[str, str]) ->
     if path.suffix.lower() != ".toml" and path.name != "uv.lock":
         into.read(path)
         return
+    if path.name == "uv.lock" and path.is_file():
+        path = path.with_name("pyproject.toml")
     data = read_toml(path, "project file")
     try:
         if "lock-version" in data:
             _pylock(path, data, into)
-        elif path.name == "uv.lock":
-            _pyproject(path.with_name("pyproject.toml"), into, markers)
         else:
-            _pyproject(path, into, markers)
+            _pyproject(path, data, into, markers)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} has a missing key or a value of the wrong type: {error}") from error
 
@@ -59,8 +59,8 @@ def _pylock(path: Path, data: dict[str, Any], into: Requirements) -> None:
             into.add(f"{name} @ {location or 'file:.'}" + f" ; {marker}" * bool(marker), where)
 
 
-def _pyproject(path: Path, into: Requirements, markers: Mapping[str, str]) -> None:
-    require_form(data := read_toml(path, "project file"), path)
+def _pyproject(path: Path, data: dict[str, Any], into: Requirements, markers: Mapping[str, str]) -> None:
+    require_form(data, path)
     project, uv = data.get("project", {}), data.get("tool", {}).get("uv", {})
     if not project or "dependencies" in project.get("dynamic", ()):
         raise InputError(f"{path} has no list of dependencies under [project]", "check its exported requirements")

@@ -25,10 +25,14 @@ class _Seen:
     role: str
 
 
+def _order(matrix: Matrix) -> dict[str, int]:
+    return {symptom.id: index for index, symptom in enumerate(symptoms(matrix))}
+
+
 def _applicable(reading: Reading, matrix: Matrix) -> list[Sighting]:
     """For each message, the most exact symptom whose conditions hold; in the order of the logs."""
     shown = reading.cues | {name for name, _ in reading.sightings}
-    order = {symptom.id: index for index, symptom in enumerate(symptoms(matrix))}
+    order = matrix.derived(_order)
     kept: list[Sighting] = []
     for one in sorted(reading.sightings.values(), key=lambda s: (_ROLES.index(s.symptom.role), order[s.symptom.id])):
         holds = (not one.symptom.beside or shown & {*one.symptom.beside}) and not shown & {*one.symptom.unless}
@@ -105,7 +109,7 @@ def in_causal_order(
     """
     sightings = _applicable(reading, matrix)
     seen = list(_seen(sightings, env, stated or env, matrix, predicted, ignore))
-    order = {symptom.id: index for index, symptom in enumerate(symptoms(matrix))}
+    order = matrix.derived(_order)
     causes = [one for one in seen if one.role == "cause"]
     causes.sort(
         key=lambda one: (SEVERITIES.index(one.finding.severity), catalogue()[one.finding.id].layer > Layer.DRIVER)

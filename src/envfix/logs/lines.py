@@ -75,15 +75,15 @@ class Cleaner:
             start = 0
             for _ in range(_MOST_PREFIXES):
                 if match := _PREFIX.match(piece, start):
-                    host = host or next(filter(None, match.group("host", "journal", "pod", "ompi", "ip")), "")
-                    rank = next(filter(None, match.group("rank", "mpi", "srun", "hydra", "worker")), rank)
+                    host = host or match["host"] or match["journal"] or match["pod"] or match["ompi"] or match["ip"]
+                    rank = match["rank"] or match["mpi"] or match["srun"] or match["hydra"] or match["worker"] or rank
                 elif not start and (match := _MAYBE_HOST.match(piece)) and self._is_host(match):
                     host = host or match[1]
                 else:
                     break
                 start = match.end() + piece.startswith(" ", match.end())
             lines.append(piece[start:])
-        return "\n".join(lines), host, rank
+        return "\n".join(lines), host or "", rank
 
     def _is_host(self, match: re.Match[str]) -> bool:
         name, line, end = match[1], match.string, match.end()

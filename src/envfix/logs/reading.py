@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from envfix.logs.facts import FACTS, Facts
 from envfix.logs.files import BLOCK, NotTextError, log_files, name_of, read_blocks
@@ -106,6 +107,7 @@ class _Reader:
         self._rules = matrix.derived(rules)
         self._sieve = Sieve(self._rules)
         self._cleaned = Cleaner()
+        self._context = lru_cache(maxsize=64)(lambda line: self._cleaned(line)[0])  # neighbouring hits share it
         self._subjects: dict[str, int] = {}
         self.reading = Reading()
 
@@ -119,8 +121,8 @@ class _Reader:
         places = list(_places(line, hit.anchors))
         if not places:
             return
-        before = "".join(self._cleaned(one[-500:])[0] + "\n" for one in hit.before)
-        text = "\n".join([before + line, *(self._cleaned(one[:500])[0] for one in hit.after)])
+        before = "".join(self._context(one[-500:]) + "\n" for one in hit.before)
+        text = "\n".join([before + line, *(self._context(one[:500]) for one in hit.after)])
         seen: list[tuple[int, Symptom, re.Match[str]]] = []
         goes_on: list[int] = []
         for column, anchor in sorted(places):

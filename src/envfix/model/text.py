@@ -9,7 +9,8 @@ _URL_USER = re.compile(
 )
 _URL_SECRET = re.compile(r"([?&][\w-]{0,40}(?:token|key|secret|signature|sig|credential|password)=)[^&#\s]+", re.I)
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|_KEY$")
-_SECRET_WORDS = ("token", "secret", "passw", "key", "bearer", "basic")
+# Far quicker than the next two, and found wherever either matches.
+_SECRET_HINT = re.compile(r"token(?!s)|secret|passw|key|bearer|basic|hf_|gh._|github_pat|glpat|sk-|akia")
 # Not `max_tokens=`, `pad_token='<pad>'` or `Unexpected token: 5`.
 _SECRET_VALUE = re.compile(
     r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[_-]?key)['"]? ?[=:] ?['"]?"""
@@ -28,10 +29,8 @@ def without_credentials(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """For what a program printed, where a token stands outside an address too."""
-    text, lowered = without_credentials(text), text.lower()
-    if any(word in lowered for word in _SECRET_WORDS):
-        text = _SECRET_VALUE.sub(r"\1***", text)
-    return _KNOWN_TOKEN.sub("***", text)
+    text = without_credentials(text) if "://" in text or "=" in text else text
+    return _KNOWN_TOKEN.sub("***", _SECRET_VALUE.sub(r"\1***", text)) if _SECRET_HINT.search(text.lower()) else text
 
 
 def names_secret(variable: str) -> bool:

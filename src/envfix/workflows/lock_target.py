@@ -59,8 +59,8 @@ def bare_fleet(target: Target, matrix: Matrix) -> Fleet:
 
 def _nameable(gpu: Gpu, matrix: Matrix) -> Gpu:
     with suppress(InputError):
-        named = parse_gpu(matrix, gpu.name)
-        if gpu.capability in (None, named.capability):
+        named = parse_gpu(matrix, " ".join(gpu.name.split()))
+        if gpu.capability in (None, named.capability) and named.name.isprintable():  # it goes into a RUN line
             return named
     if gpu.capability is None:
         raise InputError(f"the architecture of {gpu.name} is not known", "name it with --gpu, as in --gpu sm_90")
