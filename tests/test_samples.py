@@ -5,10 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 
 import envfix
+from envfix.emit.pyproject import Project
 from envfix.formats.lockfile import requirements_pins, toml_pins
 from envfix.model.codec import document
+from envfix.model.findings import VariableChange
+from envfix.model.plan import Plan
+from envfix.workflows.explain import explain_text
 from kit.hardware import write_tree
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -54,12 +59,35 @@ def test_a_stored_journal_is_undone(venv):
         assert ((venv.path / path).read_text() if (venv.path / path).exists() else None) == ("old" if had else None)
 
 
-def test_documents_fit_the_published_schemas(venv):
-    jsonschema = pytest.importorskip("jsonschema")
+def test_an_edited_project_still_tells_what_its_pins_replaced():
+    project = Project((SAMPLES / "project-format-1.toml").read_text("utf-8"), "pyproject.toml", {})
+    assert list(map(str, project.pins)) == ["torch==2.6.0", "torchvision==0.21.0"]
+    assert list(map(str, project.asked())) == ["torch<2.7,>=2.5", "torchvision", "six==1.0"]
+    assert project.header.reasons["torch"][0] == "2.6.0+cu124"
+
+
+def test_stored_variable_rules_outlive_a_later_apply(venv):
+    shutil.copy(SAMPLES / "hook-format-1.json", venv.site / "_envfix_variables.json")
+    later = Plan(env=(VariableChange("NCCL_DEBUG", None, "WARN", "environment", "a test"),))
+    envfix.apply(target=envfix.Target(python=venv.path), plan=later, probes=False)
+    code = "import os; print(os.environ['PYTORCH_CUDA_ALLOC_CONF'], os.environ['NCCL_DEBUG'])"
+    done = venv.run(code, {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:true"})
+    assert done.stdout == "expandable_segments:True WARN\n"
+
+
+def test_documents_fit_the_published_schemas(broken, index):
+    target = envfix.Target(python=broken.path)
     documents = [json.loads((SAMPLES / f"{kind}-format-1.json").read_text()) for kind in ("snapshot", "plan")]
-    documents.append(document("report", envfix.doctor(envfix.Target(snapshots=[SAMPLES / "snapshot-format-1.json"]))))
-    documents.append(document("probes", envfix.verify(venv.path, quick=True)))
+    documents += [
+        document("snapshot", envfix.snapshot(target)),
+        document("report", envfix.doctor(envfix.Target(snapshots=[SAMPLES / "snapshot-format-1.json"]))),
+        document("report", explain_text("gpu-07: GPU is lost")),
+        document("probes", envfix.verify(broken.path, quick=True)),
+        broken.envfix("apply", "--dry-run", "--json").json,
+        broken.envfix("plan", "-r", "absent.txt", "--json").json,
+    ]
+    assert documents[-2]["packages"] and documents[-1]["error"]
     for one in documents:
-        schema = json.loads((SCHEMAS / f"{one['kind']}.json").read_text())
-        jsonschema.validate(one, schema)
-        assert not jsonschema.Draft202012Validator(schema).is_valid({**one, "schema": 0})
+        validator = Draft202012Validator(json.loads((SCHEMAS / f"{one['kind']}.json").read_text()))
+        validator.validate(one)
+        assert not validator.is_valid({**one, "schema": 0})
