@@ -101,17 +101,21 @@ class Venv:
         return dict(path.stem.replace("_", "-").rsplit("-", 1) for path in self.site.glob("*.dist-info"))
 
     def tree(self):
-        """Every folder, link and file with its mode and content; bytecode and envfix's own folder aside."""
-        found = {}
-        for folder, folders, files in os.walk(self.path):
-            folders[:] = [name for name in folders if name not in ("__pycache__", ".envfix")]
-            for path in (Path(folder, name) for name in folders + files):
-                if path.is_symlink():
-                    content = os.readlink(path)
-                else:
-                    content = path.stat().st_mode, path.is_file() and _digest(path)
-                found[str(path.relative_to(self.path))] = content
-        return found
+        return tree_of(self.path)
+
+
+def tree_of(root):
+    """Every folder, link and file with its mode and content; bytecode and envfix's own folder aside."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name not in ("__pycache__", ".envfix")]
+        for path in (Path(folder, name) for name in folders + files):
+            if path.is_symlink():
+                content = os.readlink(path)
+            else:
+                content = path.stat().st_mode, path.is_file() and _digest(path)
+            found[str(path.relative_to(root))] = content
+    return found
 
 
 def _digest(path):
