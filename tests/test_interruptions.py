@@ -168,13 +168,12 @@ def test_ctrl_c_in_an_undo_says_to_repeat_it(venv):
 
 def test_a_stalled_download_is_shown_and_ctrl_c_leaves_nothing(venv, wheels, index):
     make_wheel(wheels, "bulky", "1", {"bulky/data": bytes(2 << 20)}, tag="py3-none-any")
-    target, before, steps = envfix.Target(python=venv.path), venv.tree(), []
+    target, before = envfix.Target(python=venv.path), venv.tree()
     plan, given_up = envfix.plan(envfix.Request(requirements=["bulky"]), target), threading.Event()
     index.tamper = lambda *_: b"" if given_up.wait(60) else None
 
     def watch(step):
-        steps.append(step)
-        if step.startswith("downloading bulky (2.0MiB)"):
+        if step.startswith("downloading bulky"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt, match="as it was"):

@@ -7,6 +7,7 @@ import pytest
 import envfix
 from envfix.index import watch
 from kit.index import Index
+from kit.sources import RECORDING, build_tools, make_sdist
 from kit.venvs import Venv, uv
 from kit.wheels import make_wheel
 
@@ -27,6 +28,14 @@ def test_a_wheel_that_uv_has_cached_is_not_downloaded_again(venv, wheels, tmp_pa
         index.requests.clear()
         assert envfix.apply(target=target, indexes=envfix.Indexes(**source), plan=plan, probes=False).ok
         assert (venv.versions(), index.requests) == ({"six": "1.0"}, [])
+
+
+def test_a_cached_wheel_is_held_to_the_plans_hash(venv, wheels, index, tmp_path):
+    index.caching = "max-age=0"
+    Venv(tmp_path / "other").install("six==1.0")
+    make_wheel(wheels, "six", "1.0", {"six.py": "published_again = True"})
+    apply(venv, "six==1.0")
+    assert ((venv.site / "six.py").exists(), (venv.site / "six").exists()) == (True, False)
 
 
 def test_a_namesake_from_elsewhere_is_not_cached_as_the_indexs_wheel(venv, index, tmp_path):
@@ -58,7 +67,24 @@ def test_progress_names_what_is_left_and_grows_sparse():
     told = watch.downloads(steps.append)
     for second in range(1, 601):
         told(said, -1, second)
-    assert steps[0] == "downloading triton (179.5MiB) and 1 more, 0:01"
+    assert steps[0] == "downloading triton and 1 more, 0:01"
     assert 10 < len(set(steps)) == len(steps) < 25
-    watch.build("building ext 1.0", steps.append)("[1/40] nvcc a.cu\n[2/40] nvcc b.cu\nwarning: x\n", -1, 75)
-    assert steps[-1] == "building ext 1.0, at 2/40, 1:15"
+
+
+def test_a_build_shows_how_far_it_is(venv, wheels, index, tmp_path):
+    build_tools(wheels)
+    seen = tmp_path / "seen"
+    waits = f"for _ in range(600):\n    os.path.exists({str(seen)!r}) or time.sleep(0.1)"
+    make_sdist(wheels, "ext", "1.0", f"import os, time\nprint('[2/40] nvcc', flush=True)\n{waits}\n{RECORDING}")
+    request, target, steps = envfix.Request(requirements=["ext"]), envfix.Target(python=venv.path), []
+    seen.touch()
+    plan = envfix.plan(request, target)
+    seen.unlink()
+
+    def told(step):
+        if step.startswith("building ext 1.0, at 2/40, 0:"):
+            steps.append(step)
+            seen.touch()
+
+    assert envfix.apply(target=target, plan=plan, probes=False, progress=told).ok
+    assert steps

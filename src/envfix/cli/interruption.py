@@ -8,10 +8,11 @@ from envfix.cli.screen import err
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Once files may have moved, the interrupt carries the state of the environment."""
+    """Once a change has begun, the interrupt carries the state of the environment."""
     try:
         yield
     except KeyboardInterrupt as stop:
-        with suppress(OSError):  # after a hang-up there is no terminal
-            err().line(("interrupted: ", "bold red"), str(stop) or "`envfix undo --list` shows what has been applied")
+        if str(stop):
+            with suppress(OSError):  # after a hang-up there is no terminal
+                err().line(("interrupted: ", "bold red"), str(stop))
         raise

@@ -49,15 +49,21 @@ def command(
             if not (yes or ask("Delete the saved files? These can then not be undone.")):
                 return Exit.FAILED
             screen.line(f"Freed up to {_size(sum(one.bytes_held for one in forget_history(python)))}.")
-    elif undone := interruptible()(undo)(python, force=force):
-        result["undone"] = undone
-        screen.line((f"Undid the {'interrupted ' * undone.interrupted}apply of {undone.time}:", "bold"))
-        show_changes(screen, undone.packages, undone.env)
     else:
-        screen.line("Nothing to undo.")
+        with interruptible():
+            result["undone"] = undone = undo(python, force=force)
+        _show_undone(screen, undone)
     if json:
         emit_json(document("undo", result))
     return Exit.FINE
+
+
+def _show_undone(screen: Screen, undone: Undoable | None) -> None:
+    if undone is None:
+        screen.line("Nothing to undo.")
+        return
+    screen.line((f"Undid the {'interrupted ' * undone.interrupted}apply of {undone.time}:", "bold"))
+    show_changes(screen, undone.packages, undone.env)
 
 
 def _size(size: int) -> str:

@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
 from envfix.formats.digest import sha256_of
 from envfix.formats.toml import read_toml
-from envfix.index.fetch import local_path
+from envfix.index.fetch import file_name, local_path
 from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import PROJECT, run_uv, toml_string
@@ -145,7 +144,7 @@ def _artifact(file: dict[str, Any], folder: Path) -> Artifact:
     digest, size = file.get("hashes", {}).get("sha256"), file.get("size")
     if (path := local_path(file["url"]) if "url" in file else folder / file["path"]) is None:
         url = without_credentials(file["url"])
-        return Artifact(file.get("name", unquote(urlsplit(url).path.rpartition("/")[2])), url, digest, size)
+        return Artifact(file.get("name", file_name(url)), url, digest, size)
     path = path.resolve() if "path" in file else path
     if digest is None:
         digest, size = sha256_of(path), path.stat().st_size

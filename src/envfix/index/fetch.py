@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envfix.formats.digest import sha256_of
-from envfix.index.http import client, reason_of
+from envfix.index.http import client, reason_of, retried
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import InputError, WorkError
 from envfix.model.plan import Artifact
@@ -22,6 +21,10 @@ def local_path(url: str) -> Path | None:
     address = urlsplit(url)
     path = unquote(address.path, errors="surrogateescape")
     return Path(path.lstrip("/") if os.name == "nt" else path) if address.scheme == "file" else None
+
+
+def file_name(url: str) -> str:
+    return unquote(urlsplit(url).path.rstrip("/").rpartition("/")[2])
 
 
 def at_path(artifact: Artifact, path: Path) -> Artifact:
@@ -67,23 +70,22 @@ def _download(
             f"{artifact.filename} cannot be fetched offline", "`envfix plan --download DIR` brings it along"
         )
     url = settings.with_credentials(artifact.url)
-    for attempt in range(1, _ATTEMPTS + 1):
+
+    def go_on() -> None:
         have = partial.stat().st_size if partial.exists() else 0
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-        try:
-            with client(settings, url) as session, session.stream("GET", url, headers=headers) as response:
-                if have and response.status_code == 416:
-                    return
-                resumed = response.raise_for_status().status_code == 206
-                with partial.open("ab" if resumed else "wb") as file:
-                    for block in response.iter_raw():
-                        file.write(block)
-                        if arrived:
-                            arrived(file.tell())
+        with client(settings, url) as session, session.stream("GET", url, headers=headers) as response:
+            if have and response.status_code == 416:
                 return
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403, 404)
-            if refused or attempt == _ATTEMPTS:
-                reason = without_credentials(reason_of(error))
-                raise WorkError(f"cannot download {artifact.filename}: {reason}") from error
-            time.sleep(0.2 * attempt)
+            resumed = response.raise_for_status().status_code == 206
+            with partial.open("ab" if resumed else "wb") as file:
+                for block in response.iter_raw():
+                    file.write(block)
+                    if arrived:
+                        arrived(file.tell())
+
+    try:
+        retried(go_on, _ATTEMPTS)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        message = without_credentials(f"cannot download {artifact.filename}: {reason_of(error)}")
+        raise WorkError(message, "check the network and the index, and try again") from error

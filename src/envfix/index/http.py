@@ -1,9 +1,7 @@
 """An HTTP client with the user's certificates. Credentials come from the URL or from ~/.netrc."""
 
 import contextlib
-import netrc
 import os
-import ssl
 import time
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +11,8 @@ from envfix.index.settings import IndexSettings
 from envfix.model.errors import WorkError
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx
 
 T = TypeVar("T")
@@ -43,6 +43,8 @@ def reason_of(error: Exception) -> str:
 
 
 def client(settings: IndexSettings, url: str) -> "httpx.Client":
+    import netrc
+
     import httpx
 
     address = httpx.URL(url)
@@ -60,8 +62,10 @@ def client(settings: IndexSettings, url: str) -> "httpx.Client":
 
 
 @cache
-def _context(certificate: str | None, client_certificate: str | None) -> ssl.SSLContext:
+def _context(certificate: str | None, client_certificate: str | None) -> "ssl.SSLContext":
     """Kept, because loading the authorities takes longer than most requests."""
+    import ssl
+
     import httpx
 
     if certificate:

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urldefrag, urljoin
 
 from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
+from envfix.index.fetch import file_name, local_path
 from envfix.index.http import ATTEMPTS, client, reason_of, retried
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import run_uv
@@ -34,7 +35,7 @@ class Link:
 
     @property
     def name(self) -> str:
-        return unquote(urlsplit(self.url).path.rstrip("/").rpartition("/")[2])
+        return file_name(self.url)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ def read_links(
     url: str, settings: IndexSettings, attempts: int = ATTEMPTS, absent: Collection[int] = (404,)
 ) -> list[Link] | None:
     """None where there is no such page."""
-    if url.startswith("file:"):
-        path = Path(unquote(urlsplit(url).path), "index.html")
+    if folder := local_path(url):
+        path = folder / "index.html"
         if not path.is_file():
             return None
         base, text = url, path.read_text(errors="replace")

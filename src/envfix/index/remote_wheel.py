@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
+from envfix.index.fetch import file_name, local_path
 from envfix.index.http import client, reason_of, retried
 from envfix.index.settings import IndexSettings
 from envfix.model.errors import WorkError
@@ -86,14 +86,14 @@ def open_wheel(url: str, settings: IndexSettings) -> Iterator[zipfile.ZipFile]:
     """By range requests where the server takes them, else through a temporary download."""
     import httpx
 
-    address = urlsplit(url)
+    name = file_name(url)
     try:
         with ExitStack() as stack:
             file: IO[bytes] | _RangeFile
-            if address.scheme == "file":
-                file = stack.enter_context(open(unquote(address.path), "rb"))
+            if path := local_path(url):
+                file = stack.enter_context(path.open("rb"))
             elif settings.offline:
-                raise WorkError(f"{address.path.rpartition('/')[2]} cannot be read offline")
+                raise WorkError(f"{name} cannot be read offline")
             else:
                 url = settings.with_credentials(url)
                 session = stack.enter_context(client(settings, url))
@@ -104,7 +104,6 @@ def open_wheel(url: str, settings: IndexSettings) -> Iterator[zipfile.ZipFile]:
                     retried(partial(_download, session, url, file))
             yield stack.enter_context(zipfile.ZipFile(file))
     except (httpx.HTTPError, httpx.InvalidURL, _NoRanges, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-        name = unquote(address.path.rpartition("/")[2])
         raise WorkError(without_credentials(f"cannot read {name}: {reason_of(error)}")) from error
 
 

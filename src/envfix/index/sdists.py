@@ -8,14 +8,14 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urldefrag, urlsplit
+from urllib.parse import parse_qs, urldefrag, urlsplit
 
 from envfix.formats.cache import cache_folder
 from envfix.formats.digest import sha256_of
 from envfix.formats.sdist import Source, read_source
 from envfix.formats.textfile import write_text
 from envfix.formats.toml import read_toml
-from envfix.index.fetch import fetch, local_path
+from envfix.index.fetch import fetch, file_name, local_path
 from envfix.index.git import check_out, repository
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import run_uv
@@ -46,7 +46,7 @@ def published(name: str, version: str, python: Interpreter, settings: IndexSetti
 
 
 def _archive(url: str, digest: str | None, size: int | None = None) -> Artifact:
-    artifact = Artifact(unquote(urlsplit(url).path.rpartition("/")[2]), without_credentials(url), digest, size)
+    artifact = Artifact(file_name(url), without_credentials(url), digest, size)
     path = local_path(artifact.url)
     return replace(artifact, sha256=sha256_of(path)) if path and not digest and path.is_file() else artifact
 

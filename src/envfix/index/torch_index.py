@@ -2,7 +2,7 @@
 
 import re
 
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from envfix.index.listing import Link, ListedWheel, PageError, read_links, wheels_among
@@ -20,7 +20,7 @@ def wheel_versions(names: list[str], project: str) -> set[Version]:
     for name in names:
         try:
             found, version, _, _ = parse_wheel_filename(name)
-        except (InvalidWheelFilename, ValueError):
+        except ValueError:
             continue
         if found == project:
             versions.add(version)

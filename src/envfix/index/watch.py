@@ -14,11 +14,10 @@ _LONGEST_SILENCE = 60
 def downloads(progress: Progress) -> Watch:
     def describe(said: str, pid: int) -> str:
         # uv names only the files of over a megabyte.
-        started = dict(re.findall(r"^Downloading (\S+) \((.+)\)", said, re.M))
-        left = [name for name in started if not re.search(rf"^ Download(ed|ing) {re.escape(name)}$", said, re.M)]
-        what = f"downloading {left[0]} ({started[left[0]]})" if left else "staging"
-        more = f" and {len(left) - 1} more" * (len(left) > 1)
-        return what + more + (f", {mib:,} MiB unpacked" if (mib := _written(pid) >> 20) else "")
+        done = re.findall(r"^ Download(?:ed|ing) (\S+)$", said, re.M)
+        left = [name for name in re.findall(r"^Downloading (\S+)", said, re.M) if name not in done]
+        what = f"downloading {left[0] if left else 'and staging'}" + f" and {len(left) - 1} more" * (len(left) > 1)
+        return what + (f", {mib:,} MiB unpacked" if (mib := _written(pid) >> 20) else "")
 
     return _paced(describe, progress)
 

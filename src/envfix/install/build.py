@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,6 @@ from envfix.index.settings import IndexSettings
 from envfix.index.unpack import install_into
 from envfix.index.uv import BuildError, run_uv
 from envfix.install.jobs import job_count
-from envfix.install.ownership import departing_files
 from envfix.install.preview import make_preview
 from envfix.install.settle import settle
 from envfix.matrix.building import build_recipe
@@ -46,6 +45,7 @@ def build_into(
     plan: Plan,
     env: Snapshot,
     staged: Mapping[str, str],
+    departing: Collection[str],
     settings: IndexSettings,
     progress: Progress,
 ) -> None:
@@ -58,7 +58,6 @@ def build_into(
         progress(f"building {change.name} {change.new}{jobs}")
         source, site = _source(change.artifacts[0], work, settings), None
         if build.needs_torch:
-            departing = departing_files(plan, env.packages or (), python)
             site = make_preview(work / "env", env, staged, departing, settings)
             if build.requires:
                 install_into(str(work / "tools"), build.requires, python, settings, progress)

@@ -1,4 +1,4 @@
-"""The journals under an environment's `.envfix` folder, one numbered folder for each apply."""
+"""The journals under an environment's `.envfix` folder, one numbered folder for each apply, and the way back."""
 
 import errno
 import os
@@ -57,6 +57,8 @@ def explained(state: str, next_step: str) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"{state}; {next_step}") from None
+    except BrokenPipeError:
+        raise
     except OSError as error:
         remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "mend that"
         where = f": {error.filename}" if error.filename else ""

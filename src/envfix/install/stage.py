@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from envfix.index.fetch import local_path
@@ -15,14 +15,16 @@ from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import PackageChange, Plan
 from envfix.model.request import Progress
-from envfix.model.snapshot import Fleet
+from envfix.model.snapshot import Snapshot
 
 _UNSOUND = "choose another release, and tell its authors; nothing was changed"
 
 
-def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings, progress: Progress) -> dict[str, str]:
+def stage_packages(
+    plan: Plan, env: Snapshot, stage: str, departing: Collection[str], settings: IndexSettings, progress: Progress
+) -> dict[str, str]:
     """Returns the staged file for each live path."""
-    python = fleet[0].python
+    python = env.python
     assert python is not None
     incoming = [change for change in plan.packages if change.action != "remove"]
     if not incoming:
@@ -42,7 +44,7 @@ def stage_packages(plan: Plan, fleet: Fleet, stage: str, settings: IndexSettings
         install_into(stage, wheels, python, settings, progress)
     for number, change in enumerate(change for change in incoming if change.from_source):
         staged = dict(_staged_files(stage, python, len(wheels) + number))
-        build_into(stage, change, plan, fleet[0], staged, settings, progress)
+        build_into(stage, change, plan, env, staged, departing, settings, progress)
     return dict(_staged_files(stage, python, len(incoming)))
 
 

@@ -1,7 +1,7 @@
 """`envfix apply`."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from envfix.collect.packages import read_packages
@@ -16,7 +16,6 @@ from envfix.install.variables import variable_files
 from envfix.matrix.store import Matrix, load_matrix
 from envfix.matrix.torch import companion_names
 from envfix.model.errors import InputError, WorkError
-from envfix.model.findings import Finding
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import Applied, Plan
 from envfix.model.probes import Verification
@@ -77,27 +76,26 @@ def apply(
         chosen = choose() if probes else []
         return run_probes(env, chosen, environ=os.environ, timeout=timeout, progress=progress)
 
-    def still_matching(fleet: Fleet) -> Fleet:
+    def rechecked(fleet: Fleet, departing: set[str] | None = None) -> tuple[Fleet, set[str]]:
         """Other installers take no lock of ours, and both a question and a download can last long."""
         if with_variants(read_packages(python), companion_names(matrix)) != fleet[0].packages:
-            fleet = _local_fleet(target, matrix)
+            fleet, departing = _local_fleet(target, matrix), None
             require_match(plan, fleet[0], wanted.free)
-        return fleet
+        return fleet, departing or departing_files(plan, fleet[0].packages or (), python)
 
     with locked(python), Transaction(python) as transaction:
-        fleet = still_matching(fleet)
-        incoming = stage_packages(plan, fleet, transaction.stage, settings, progress)
+        fleet, departing = rechecked(fleet)
+        incoming = stage_packages(plan, fleet[0], transaction.stage, departing, settings, progress)
         single_node = resting_on_this_host(plan.env, fleet, matrix)
         for path, content in variable_files(plan.env, python, single_node).items():
             incoming[path] = transaction.stage_file(path, content)
         for edit in plan.edits:
-            incoming[os.path.realpath(edit.path)] = transaction.stage_file(
-                os.path.realpath(edit.path), edited_content(edit)
-            )
-        before = _errors(fleet, matrix, wanted.ignore), exercise(fleet[0])
+            path = os.path.realpath(edit.path)
+            incoming[path] = transaction.stage_file(path, edited_content(edit))
+        before = merged_report(fleet, matrix, ignore=wanted.ignore).of("error"), exercise(fleet[0])
         progress("swapping files")
-        fleet = still_matching(fleet)
-        transaction.swap(plan, incoming, departing_files(plan, fleet[0].packages or (), python))
+        fleet, departing = rechecked(fleet, departing)
+        transaction.swap(plan, incoming, departing)
         try:
             fleet = _local_fleet(target, matrix)
         except InputError as error:
@@ -117,10 +115,6 @@ def _warnings(plan: Plan, env: Snapshot, python: Interpreter) -> Iterator[str]:
     if own := needed_by_envfix(plan, env):
         way_back = recovery_command(next_folder(python))
         yield f"envfix itself runs on {listed(own)} from here; should it not start afterwards, {way_back} undoes this"
-
-
-def _errors(fleet: Fleet, matrix: Matrix, ignore: Collection[str]) -> tuple[Finding, ...]:
-    return merged_report(fleet, matrix, ignore=ignore).of("error")
 
 
 def _local_fleet(target: Target, matrix: Matrix) -> Fleet:
