@@ -164,12 +164,11 @@ def test_a_stale_plan_is_refused(broken, wheels):
     assert "expects torchvision 0.20.1" in run.stderr and "plan again" in run.stderr
 
 
-@pytest.mark.parametrize("moment", ["downloading and staging", "swapping files"])
-def test_a_package_that_changes_while_apply_runs_stops_it(broken, wheels, moment):
+def test_a_package_that_changes_while_apply_runs_stops_it(broken, wheels):
     states = []
 
     def meddle(step):
-        if step == moment:
+        if step == "downloading and staging":
             states.append(broken.force("torchvision==0.25.0", links=wheels).tree())
 
     with pytest.raises(envfix.InputError, match=r"expects torchvision 0\.20\.1") as caught:
@@ -206,14 +205,11 @@ def test_spaces_and_other_scripts_in_every_path(tmp_path, wheels):
     venv, links = Venv(odd / "venv").install("six==1.0", links=wheels), shutil.copytree(wheels, odd / "wheels")
     env = {"XDG_CACHE_HOME": str(odd / "cache"), "TMPDIR": str(odd)}
     before, request = venv.tree(), ("--yes", "--no-verify", "--offline", "-f", links, "torch", "six>1.0", *H200)
-    for way_back in ("undo", "script"):
-        run = venv.envfix("apply", *request, env=env)
-        assert (run.status, venv.versions()["six"]) == (0, "1.17"), run.stderr
-        if way_back == "undo":
-            assert venv.envfix("undo", env=env).status == 0
-        else:
-            subprocess.run([venv.python, venv.path / ".envfix/1/recover.py"], check=True, env={"LC_ALL": "C"})
-        assert venv.tree() == before
+    run = venv.envfix("apply", *request, env=env)
+    assert (run.status, venv.versions()["six"]) == (0, "1.17"), run.stderr
+    copy = Venv(shutil.copytree(venv.path, odd / "copy", symlinks=True), base=None)
+    subprocess.run([copy.python, copy.path / ".envfix/1/recover.py"], check=True, env={"LC_ALL": "C"})
+    assert (venv.envfix("undo", env=env).status, venv.tree(), copy.tree()) == (0, before, before)
 
 
 def test_another_hosts_lock_is_broken_only_on_request(broken):

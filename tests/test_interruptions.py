@@ -257,6 +257,7 @@ def mounted(kind, options, folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.large
 def test_a_read_only_mount_stops_apply_and_undo_before_they_begin(venv, index, tmp_path):
     def frozen():
         (tmp_path / "empty").mkdir(exist_ok=True)

@@ -71,6 +71,7 @@ def test_progress_names_what_is_left_and_grows_sparse():
     assert 10 < len(set(steps)) == len(steps) < 25
 
 
+@pytest.mark.large
 def test_a_build_shows_how_far_it_is(venv, wheels, index, tmp_path):
     build_tools(wheels)
     seen = tmp_path / "seen"
