@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from envfix.checks.engine import Findings, Undecided, check
 from envfix.checks.facts import cuda_torch
@@ -10,6 +9,7 @@ from envfix.checks.setting import bare, leading_number, respelt, set_to, shown, 
 from envfix.matrix.store import Matrix
 from envfix.matrix.variables import AllocatorOption, AllocatorParser, was_examined
 from envfix.model.findings import Evidence
+from envfix.model.frozen import frozen
 from envfix.model.snapshot import Snapshot
 from envfix.problems.variables import ALLOCATOR_CONFIG_INVALID, VARIABLE_IGNORED
 
@@ -51,7 +51,7 @@ def _takes(option: AllocatorOption, text: str, whole_value: str) -> bool:
     return number is not None and not 0 <= number < (int(other[1]) if other else option.least)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Allocator:
     options: Mapping[str, AllocatorOption]
     checks_punctuation: bool

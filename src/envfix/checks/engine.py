@@ -3,12 +3,12 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Finding, Report, Unknown
+from envfix.model.frozen import frozen
 from envfix.model.snapshot import Snapshot
 from envfix.problems.catalogue import Problem, root_causes_first
 
@@ -26,7 +26,7 @@ def known(value: T | None, what: str) -> T:
     return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     problems: tuple[Problem, ...]
     run: Callable[[Snapshot, Matrix], Findings]

@@ -1,14 +1,15 @@
 """NCCL's variables as NCCL reads them, and changes to them that also beat nccl.conf."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envfix.checks.setting import leading_number, set_to
 from envfix.model.findings import Fix, FixKind, Scope
+from envfix.model.frozen import frozen
 from envfix.model.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
+@frozen
 class NameList:
     """`[^][=]name[:port],...`, as NCCL_SOCKET_IFNAME and NCCL_IB_HCA take it. Nothing is trimmed."""
 

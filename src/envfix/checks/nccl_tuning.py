@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from envfix.checks.engine import Findings, Undecided, check, known
 from envfix.checks.facts import cuda_torch, nccl_version
@@ -10,6 +9,7 @@ from envfix.checks.setting import bare, respelt, set_to, shown
 from envfix.matrix.store import Matrix
 from envfix.matrix.variables import NcclCollective, NcclTuning, was_examined
 from envfix.model.findings import Evidence, Finding
+from envfix.model.frozen import frozen
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import listed
 from envfix.problems.variables import NCCL_TUNING_INVALID, VARIABLE_IGNORED
@@ -18,7 +18,7 @@ _EXCLUDE_NOTHING = "^"
 _ALL_REDUCE = "allreduce"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Grammar:
     words: Sequence[str]
     serves: Mapping[str, Sequence[str]]

@@ -1,15 +1,15 @@
 """What a reader is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from envfix.collect.sysfs import SystemFiles
 from envfix.matrix.store import Matrix
+from envfix.model.frozen import frozen
 from envfix.model.interpreter import Interpreter
 from envfix.model.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     env: Snapshot
     """The host, the interpreter, its packages and torch. The driver's children are still at work."""

@@ -1,10 +1,11 @@
 """Reading /proc, /sys and /etc, where any entry may be absent or forbidden."""
 
 import os
-from dataclasses import dataclass
+
+from envfix.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class SystemFiles:
     root: str = ""
     """A tree laid out like `/`, for hardware that a test machine lacks."""

@@ -1,12 +1,11 @@
 """What is peculiar to some compiled add-ons. Any other is judged from its binaries alone."""
 
-from dataclasses import dataclass
-
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Capability
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class AddonRecipe(Row):
     FILE, TABLE, KEY = "addons", "addon", ("name",)
     name: str

@@ -1,7 +1,7 @@
 """How the add-ons that come as source are built. Any other is judged from its source alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -9,9 +9,10 @@ from packaging.version import Version
 from envfix.matrix.cuda import ArchList
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Capability
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class BuildRecipe(Row):
     FILE, TABLE, KEY = "building", "recipe", ("name", "versions")
     name: str
@@ -34,7 +35,7 @@ class BuildRecipe(Row):
     gib_per_job: int = 2
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class PrebuiltWheels(Row):
     """The wheels that a release's build step can fetch from its authors."""
 
@@ -49,7 +50,7 @@ class PrebuiltWheels(Row):
     sm: ArchList
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class BrokenWheels(Row):
     """Published wheels that do not load beside a torch with this C++ ABI."""
 

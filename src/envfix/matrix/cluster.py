@@ -1,12 +1,12 @@
 """What has to be equal across the nodes of a job."""
 
 import re
-from dataclasses import dataclass
 
 from envfix.matrix.store import Matrix, Row
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Agreeing(Row):
     FILE, TABLE, KEY = "cluster", "agreeing", ("prefixes",)
     prefixes: tuple[str, ...]

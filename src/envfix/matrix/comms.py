@@ -1,6 +1,5 @@
 """What NVSHMEM, DeepEP and torchcomms need, release by release."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
@@ -8,15 +7,16 @@ from packaging.version import Version
 
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Capability
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Releases(Row):
     KEY = ("versions",)
     versions: SpecifierSet
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NvshmemReleases(Releases):
     FILE, TABLE = "comms", "nvshmem"
     oldest_gpu: Capability | None = None
@@ -24,7 +24,7 @@ class NvshmemReleases(Releases):
     """The values of NVSHMEM_IBGDA_NIC_HANDLER, in the order in which `auto` tries them."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class DeepEpReleases(Releases):
     FILE, TABLE = "comms", "deepep"
     oldest_gpu: Capability
@@ -41,7 +41,7 @@ class DeepEpReleases(Releases):
     """Its main buffer crosses nodes without NVSHMEM."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class TorchcommsReleases(Releases):
     FILE, TABLE = "comms", "torchcomms"
     placeholder: bool = False

@@ -1,6 +1,5 @@
 """Drivers, toolkits, and which compiled code runs on which GPU."""
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -10,11 +9,12 @@ from packaging.version import Version
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Arch, Capability
 from envfix.model.codec import Textual
+from envfix.model.frozen import frozen, frozen_by_keyword
 from envfix.model.machine import Driver
 from envfix.model.versions import DriverVersion, series
 
 
-@dataclass(frozen=True)
+@frozen
 class ArchList(Textual):
     """Architectures written as `80 86 90a`."""
 
@@ -33,7 +33,7 @@ def _parse_archs(text: str) -> tuple[Arch, ...]:
     return tuple(map(Arch.parse, text.split()))
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Floor(Row):
     FILE, TABLE, KEY = "cuda", "floor", ("cuda",)
     cuda: int
@@ -41,7 +41,7 @@ class Floor(Row):
     windows: DriverVersion
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Toolkit(Row):
     FILE, TABLE, KEY = "cuda", "toolkit", ("version",)
     version: Version
@@ -54,7 +54,7 @@ class Toolkit(Row):
         return Arch(gpu) in self.sm.archs
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Generation(Row):
     FILE, TABLE, KEY = "cuda", "generation", ("name",)
     name: str
@@ -64,7 +64,7 @@ class Generation(Row):
     last_branch: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Branch(Row):
     FILE, TABLE, KEY = "cuda", "branch", ("number",)
     number: int
@@ -72,14 +72,14 @@ class Branch(Row):
     end_of_life: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class LoneChip(Row):
     FILE, TABLE, KEY = "cuda", "lone_chip", ("capability",)
     capability: Capability
     until_cuda: Version | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class TritonRelease(Row):
     FILE, TABLE, KEY = "cuda", "triton", ("versions",)
     versions: SpecifierSet
@@ -96,7 +96,7 @@ class TritonRelease(Row):
         return "TRITON_PTXAS_PATH" if self.ptxas_for(gpu) == self.ptxas else "TRITON_PTXAS_BLACKWELL_PATH"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class ForwardCompat(Row):
     FILE, TABLE, KEY = "cuda", "forward_compat", ("cuda",)
     cuda: Version

@@ -1,7 +1,7 @@
 """DeepSpeed's known breaks, and how its op builder behaves from release to release."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -9,13 +9,14 @@ from packaging.version import Version
 
 from envfix.matrix.store import Matrix, Row
 from envfix.matrix.toolchain import within
+from envfix.model.frozen import frozen_by_keyword
 from envfix.model.versions import series
 
 Trigger = Literal["import", "inference", "compile", "suffixed-torch-arch", "unplain-arch-list"]
 Habit = Literal["import-runs-nvcc", "ignores-arch-list", "can-skip-nvcc-check", "checks-nvcc-major"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class KnownBad(Row):
     """The releases from `since` and before `fixed` fail where `trigger` holds, beside all that `beside` names."""
 
@@ -39,7 +40,7 @@ class KnownBad(Row):
         return _between(deepspeed, self.since, self.fixed)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Behaviour(Row):
     FILE, TABLE, KEY = "deepspeed", "behaviour", ("habit",)
     habit: Habit
@@ -47,7 +48,7 @@ class Behaviour(Row):
     until: Version | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NvccRange(Row):
     """CUDA releases that these versions of DeepSpeed take for one another."""
 

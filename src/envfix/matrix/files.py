@@ -1,15 +1,15 @@
 """Which files and packages a job can do without."""
 
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from envfix.matrix.store import Matrix, Row
+from envfix.model.frozen import frozen_by_keyword
 
 Role = Literal["dispensable", "interchangeable", "program", "imported"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class FileRole(Row):
     FILE, TABLE, KEY = "files", "roles", ("role",)
     role: Role

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from envfix.matrix.cuda import Generation, Toolkit, generation
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Arch, Capability
 from envfix.model.errors import InputError
+from envfix.model.frozen import frozen_by_keyword
 from envfix.model.machine import Gpu
 from envfix.model.text import listed
 
@@ -17,7 +17,7 @@ _COUNT = re.compile(r"^gpu:|^\d+ ?x ?|(:| ?x ?)\d{1,2}$")
 """As in `8xH100`, and Slurm's `gpu:h100:8`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class GpuNames(Row):
     FILE, TABLE, KEY = "gpus", "gpus", ("capability", "checked", "src")
     capability: Capability

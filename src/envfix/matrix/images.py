@@ -1,7 +1,6 @@
 """Base images, the drivers that they start on, and the packages that decide torch's version."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import Version
@@ -9,12 +8,13 @@ from packaging.version import Version
 from envfix.matrix.cuda import toolkit
 from envfix.matrix.gpus import candidates
 from envfix.matrix.store import Matrix, Row
+from envfix.model.frozen import frozen_by_keyword
 from envfix.model.machine import Gpu
 from envfix.model.snapshot import Snapshot
 from envfix.model.versions import series
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class PythonImage(Row):
     FILE, TABLE, KEY = "images", "python", ("python",)
     python: Version
@@ -23,7 +23,7 @@ class PythonImage(Row):
     gcc: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class CudaImage(Row):
     FILE, TABLE, KEY = "images", "cuda", ("tag",)
     tag: str
@@ -34,13 +34,13 @@ class CudaImage(Row):
     """Whether that holds for GeForce and Titan cards too."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class PinsTorch(Row):
     FILE, TABLE, KEY = "images", "pins_torch", ("names",)
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class CompilesAtRunTime(Row):
     FILE, TABLE, KEY = "images", "compiles_at_run_time", ("names",)
     names: tuple[str, ...]

@@ -1,14 +1,13 @@
 """Which CUDA major a package belongs to."""
 
-from dataclasses import dataclass
-
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.matrix.store import Row
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class AddonMajor(Row):
     FILE, TABLE, KEY = "majors", "addon", ("name", "versions")
     name: str
@@ -16,20 +15,20 @@ class AddonMajor(Row):
     cuda: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class HonestFrom(Row):
     FILE, TABLE, KEY = "majors", "honest_from", ("name",)
     name: str
     since: Version
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NumberedAsCuda(Row):
     FILE, TABLE, KEY = "majors", "numbered_as_cuda", ("names",)
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class OneMajorOnly(Row):
     FILE, TABLE, KEY = "majors", "one_major_only", ("names",)
     names: tuple[str, ...]

@@ -1,7 +1,7 @@
 """How NCCL's releases treat the host, and their known defects."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from envfix.matrix.store import Matrix, Row
 from envfix.model.arch import Capability
+from envfix.model.frozen import frozen_by_keyword
 
 Behaviour = Literal["skips-down-interfaces", "chooses-gid", "requires-imex"]
 Condition = Literal[
@@ -27,14 +28,14 @@ Condition = Literal[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NcclChange(Row):
     FILE, TABLE, KEY = "network", "change", ("name",)
     name: Behaviour
     since: Version
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NcclDefect(Row):
     FILE, TABLE, KEY = "network", "defect", ("id",)
     id: str

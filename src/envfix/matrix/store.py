@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -11,12 +10,13 @@ from envfix.formats.cache import cache_folder
 from envfix.formats.toml import read_toml
 from envfix.model.codec import ShapeError, decode
 from envfix.model.errors import InputError
+from envfix.model.frozen import frozen_by_keyword
 
 _HERE = Path(__file__).parent
 SHIPPED = _HERE / "data" if (_HERE / "data").is_dir() else _HERE.parents[2] / "matrices"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Row:
     """One fact. A subclass names its place, `FILE.toml`'s array `TABLE`, and needs no other registration."""
 

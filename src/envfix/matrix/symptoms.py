@@ -1,15 +1,15 @@
 """What failures look like in a log. The keys are explained in docs/explaining.md."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from envfix.matrix.store import Matrix, Row
 from envfix.model.findings import Severity
+from envfix.model.frozen import frozen_by_keyword
 
 Role = Literal["cause", "program", "unclear", "consequence", "harmless"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Symptom(Row):
     KEY = ("id",)
     id: str
@@ -50,7 +50,7 @@ class GpuSymptom(Symptom):
     FILE, TABLE = "symptoms_gpu", "symptom"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Cue(Row):
     """Something that is no fault, but tells one cause from another."""
 
@@ -59,7 +59,7 @@ class Cue(Row):
     patterns: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class CudaError(Row):
     FILE, TABLE, KEY = "messages", "cuda_error", ("number",)
     number: int
@@ -69,7 +69,7 @@ class CudaError(Row):
     """Left out where other programs use the same words."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Xid(Row):
     FILE, TABLE, KEY = "messages", "xid", ("numbers",)
     numbers: tuple[int, ...]
@@ -78,7 +78,7 @@ class Xid(Row):
     fix: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Owner(Row):
     """A library, known by its file's name or by a symbol that it defines."""
 

@@ -1,21 +1,20 @@
 """What torch and Triton ask of compilers."""
 
-from dataclasses import dataclass
-
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.matrix.store import Matrix, Row
+from envfix.model.frozen import frozen_by_keyword
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class GccFloor(Row):
     FILE, TABLE, KEY = "toolchain", "gcc_floor", ("torch",)
     torch: SpecifierSet
     gcc: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class PtxasCeiling(Row):
     FILE, TABLE, KEY = "toolchain", "ptxas_ceiling", ("triton",)
     triton: SpecifierSet

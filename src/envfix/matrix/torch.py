@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -11,19 +11,20 @@ from packaging.version import Version
 
 from envfix.matrix.cuda import ArchList
 from envfix.matrix.store import Matrix, Row
+from envfix.model.frozen import frozen, frozen_by_keyword
 from envfix.model.machine import PLATFORMS
 from envfix.model.packages import Torch
 from envfix.model.versions import cuda_of, parse_version, series
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class WheelIndex(Row):
     FILE, TABLE, KEY = "torch", "index", ("name",)
     name: str
     url: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Release(Row):
     FILE, TABLE, KEY = "torch", "release", ("version",)
     version: Version
@@ -50,7 +51,7 @@ class Release(Row):
         return self.pypi.get(platform, "cpu")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class BuildRow(Row):
     FILE, TABLE, KEY = "torch", "build", ("series", "variant", "platform", "since")
     series: Version
@@ -74,7 +75,7 @@ class BuildRow(Row):
         return bool(build and build.row.checked) or super().yields_to(shipped)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Companion(Row):
     FILE, TABLE, KEY = "torch", "companion", ("name", "versions")
     name: str
@@ -97,7 +98,7 @@ class Companion(Row):
         return own.major == of_torch.major and (self.cuda_match == "major" or own.minor == of_torch.minor)
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     """One wheel of torch, Pythons aside."""
 

@@ -1,6 +1,5 @@
 """Environment variables: which release reads which name, and which values it takes."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -8,11 +7,12 @@ from packaging.version import Version
 
 from envfix.matrix.store import Matrix, Row
 from envfix.model.findings import Scope, Severity
+from envfix.model.frozen import frozen_by_keyword
 
 Program = Literal["cuda", "nccl", "torch", "triton", "nvshmem", "deepspeed", "other"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Ranged(Row):
     versions: SpecifierSet | None = None
     """Absent where the row holds for every release."""
@@ -22,7 +22,7 @@ class Ranged(Row):
         return self.versions is None or (version is not None and version.base_version in self.versions)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Examined(Ranged):
     """The releases whose vocabulary the other tables hold in full."""
 
@@ -30,7 +30,7 @@ class Examined(Ranged):
     program: Program
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class ValueRule(Ranged):
     FILE, TABLE, KEY = "variables", "value", ("names", "versions")
     program: Program
@@ -49,7 +49,7 @@ class ValueRule(Ranged):
     scope: Scope = "environment"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Minimum(Ranged):
     """A number below which NCCL crashes."""
 
@@ -58,7 +58,7 @@ class Minimum(Ranged):
     least: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class AllocatorOption(Ranged):
     FILE, TABLE, KEY = "variables", "allocator_option", ("names", "versions")
     names: str
@@ -69,7 +69,7 @@ class AllocatorOption(Ranged):
     most: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class AllocatorParser(Ranged):
     FILE, TABLE, KEY = "variables", "allocator_parser", ("versions",)
     names: tuple[str, ...]
@@ -77,7 +77,7 @@ class AllocatorParser(Ranged):
     checks_punctuation: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NcclTuning(Ranged):
     FILE, TABLE, KEY = "variables", "nccl_tuning", ("versions",)
     algorithms: tuple[str, ...]
@@ -87,14 +87,14 @@ class NcclTuning(Ranged):
     needs_protocol: bool = True
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class NcclCollective(Row):
     FILE, TABLE, KEY = "variables", "nccl_collective", ("name",)
     name: str
     algorithms: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class FlightRecorder(Ranged):
     FILE, TABLE, KEY = "variables", "flight_recorder", ("versions",)
     names: tuple[str, ...]
@@ -103,7 +103,7 @@ class FlightRecorder(Ranged):
     pipe_needs_old_name: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Names(Ranged):
     FILE, TABLE, KEY = "variable_names", "names", ("names",)
     program: Program
@@ -113,7 +113,7 @@ class Names(Ranged):
     """NCCL reads them with strtoll."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_by_keyword
 class Rename(Row):
     FILE, TABLE, KEY = "variable_names", "rename", ("old",)
     old: str

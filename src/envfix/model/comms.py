@@ -1,9 +1,10 @@
 """NVSHMEM, DeepEP and torchcomms. Everywhere, None means unknown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from packaging.version import Version
+
+from envfix.model.frozen import frozen
 
 DEFAULT_TOPOLOGY_FILE = "/etc/fbwhoami"
 
@@ -13,7 +14,7 @@ def switched_on(value: str | None) -> bool:
     return (value or "0").lower() not in ("0", "n", "no", "f", "false")
 
 
-@dataclass(frozen=True)
+@frozen
 class Nvshmem:
     """The host library that the job would load."""
 
@@ -23,7 +24,7 @@ class Nvshmem:
     """Those that it finds (`bootstrap_uid`, `transport_ibgda`), each with the libraries that it needs and lacks."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ibgda:
     """The ways in which this host lets a GPU ring a network card's doorbell."""
 
@@ -32,7 +33,7 @@ class Ibgda:
     gdrcopy: bool | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class DeepEp:
     path: str
     """Its compiled extension."""
@@ -43,7 +44,7 @@ class DeepEp:
     """The NCCL that it locates at import, where that is not the one that loads."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TopologyFile:
     path: str
     device_name: str = ""
@@ -57,7 +58,7 @@ class TopologyFile:
         return long == short or long.startswith(f"{short}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Ncclx:
     """The backend that torchcomms builds in."""
 
@@ -66,7 +67,7 @@ class Ncclx:
     topology: TopologyFile | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Comms:
     """What their files say, and what they need of the host. A part is None where it is absent or unused."""
 

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.version import Version
 
+from envfix.model.frozen import frozen
 from envfix.model.packages import Torch
 
 GPU_STACK = re.compile(r"(pytorch-)?(torch(vision|audio)?|triton)$|nvidia-|cuda-")
 """The names of the packages whose every module is audited."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Overwrite:
     """Files that hold what another package recorded for the same paths."""
 
@@ -21,7 +22,7 @@ class Overwrite:
     paths: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Damage:
     """How one package differs from its RECORD. Paths are relative to `location`; long lists of modules are cut."""
 
@@ -43,7 +44,7 @@ class Damage:
     record: Literal["sound", "absent", "corrupt"] = "sound"
 
 
-@dataclass(frozen=True)
+@frozen
 class Leftover:
     """What pip renamed to start with a tilde, and did not get to delete."""
 
@@ -51,7 +52,7 @@ class Leftover:
     paths: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class CondaClaim:
     """A package that conda still lists, although another installer has replaced it."""
 
@@ -61,7 +62,7 @@ class CondaClaim:
     source: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Shadow:
     """A folder from PYTHONPATH, or the user site, that hides another version or build of some packages."""
 
@@ -77,7 +78,7 @@ class Shadow:
     """The packages whose copy here cannot work under this Python, each with what that copy is."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FileAudit:
     """Only what is amiss."""
 

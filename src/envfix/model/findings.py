@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from envfix.model.frozen import frozen
+
 Severity = Literal["error", "warning", "note"]
 FixKind = Literal["auto", "confirm", "manual"]
 Scope = Literal["environment", "host", "job"]
@@ -16,7 +18,7 @@ class Evidence:
     label: str = "found"
 
 
-@dataclass(frozen=True)
+@frozen
 class Intent:
     """A wish about packages, which the resolver turns into exact files.
 

@@ -1,12 +1,14 @@
 """The Python that an environment belongs to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from packaging.version import Version
 
+from envfix.model.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Interpreter:
     """A described or reported Python has only a `version`."""
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from envfix.model.findings import Finding, VariableChange
+from envfix.model.frozen import frozen
 
 Feature = Literal["multi-node", "rma", "deepep", "flight-recorder", "nvme-offload"]
 FEATURES: tuple[Feature, ...] = get_args(Feature)
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """None is what the command line does not show."""
 

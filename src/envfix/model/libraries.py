@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.version import Version
 
 from envfix.model.arch import Arch
+from envfix.model.frozen import frozen
 
 LIBCUDA, NVML, NCCL, NVSHMEM = "libcuda.so.1", "libnvidia-ml.so.1", "libnccl.so.2", "libnvshmem_host.so.3"
 DRIVER_LIBRARIES = (LIBCUDA, NVML)
@@ -19,7 +20,7 @@ Via = Literal["LD_PRELOAD", "ld.so.preload", "package", "RPATH", "LD_LIBRARY_PAT
 """How a file is found. `package`: Python code loads it by its path."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Detour:
     """A change of variables after which a library does no harm, and nothing else is lost."""
 
@@ -43,7 +44,7 @@ class Detour:
         return {"LD_LIBRARY_PATH": ":".join(front + folders), "LD_PRELOAD": ":".join(preloads)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     soname: str
     path: str
@@ -75,7 +76,7 @@ class Library:
         return self.via in ("ld.so.preload", "ld.so.cache", "default")
 
 
-@dataclass(frozen=True)
+@frozen
 class LinkFault:
     """Why the file `needer` does not load: `library` is missing or corrupt, or lacks versions or symbols."""
 
@@ -90,7 +91,7 @@ class LinkFault:
         return any(comes_in(name, wheel) for name in (self.library.soname, self.needer.rpartition("/")[2]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Addon:
     """An installed package with binaries that link to torch or hold CUDA code."""
 
@@ -111,7 +112,7 @@ class Addon:
     """The folder or repository that it was built from."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Linking:
     traced: bool = False
     """Whether torch has binaries whose loading could be followed."""

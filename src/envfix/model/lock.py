@@ -7,12 +7,13 @@ from typing import Literal
 
 from packaging.version import Version
 
+from envfix.model.frozen import frozen
 from envfix.model.plan import Plan
 
 LockFormat = Literal["requirements", "pylock", "pyproject", "dockerfile"]
 
 
-@dataclass(frozen=True)
+@frozen
 class LockIndexes:
     """The places that the user named, without credentials. A folder is relative to the lock's own."""
 
@@ -43,7 +44,7 @@ class Lock:
     """The addresses that needed credentials."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pinned:
     """A package as an existing lock has it."""
 
@@ -60,7 +61,7 @@ class Image:
     """A wheel of envfix, for a step that checks the image against the target."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LockFiles:
     files: Mapping[Path, str | bytes]
     notes: tuple[str, ...] = ()

@@ -1,17 +1,17 @@
 """The host, its GPUs and their driver. Everywhere, None means unknown."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import Version
 
 from envfix.model.arch import Capability
+from envfix.model.frozen import frozen
 from envfix.model.versions import DriverVersion
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     name: str = ""
     platform: str | None = None
@@ -28,7 +28,7 @@ class Host:
         return (self.platform or "").startswith("windows")
 
 
-@dataclass(frozen=True)
+@frozen
 class Fabric:
     """A GPU's registration with the NVLink fabric behind NVSwitches."""
 
@@ -36,7 +36,7 @@ class Fabric:
     spans_nodes: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     name: str
     capability: Capability | None = None
@@ -56,7 +56,7 @@ class Gpu:
         return f"{self.name} ({self.capability.sm})"
 
 
-@dataclass(frozen=True)
+@frozen
 class DriverCall:
     """How starting libcuda or NVML in a child process went."""
 
@@ -68,7 +68,7 @@ class DriverCall:
     library_version: DriverVersion | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Driver:
     version: DriverVersion | None = None
     source: str = ""

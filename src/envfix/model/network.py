@@ -1,13 +1,15 @@
 """The host's interfaces, RDMA devices and limits. Everywhere, None means unknown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from envfix.model.frozen import frozen
 
 UNLIMITED = -1
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     """Its addresses are left out, so that a snapshot can be shared."""
 
@@ -19,7 +21,7 @@ class Interface:
     mtu: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class RdmaPort:
     number: int
     state: str | None = None
@@ -35,7 +37,7 @@ class RdmaPort:
         return self.state == "ACTIVE"
 
 
-@dataclass(frozen=True)
+@frozen
 class RdmaDevice:
     name: str
     driver: str | None = None
@@ -50,7 +52,7 @@ class RdmaDevice:
         return any(port.active for port in self.ports or ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Verbs:
     """What libibverbs says in the examined interpreter."""
 
@@ -60,7 +62,7 @@ class Verbs:
     """It lists only those for which it has a provider."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Limit:
     """In bytes, or UNLIMITED."""
 
@@ -68,7 +70,7 @@ class Limit:
     hard: int
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedMemory:
     """/dev/shm, in bytes or UNLIMITED."""
 
@@ -77,7 +79,7 @@ class SharedMemory:
     writable: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     rdma_devices: tuple[RdmaDevice, ...] | None = None
     interfaces: tuple[Interface, ...] | None = None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envfix.model.arch import Arch
+from envfix.model.frozen import frozen
 from envfix.model.versions import parse_version, variant_of
 
 Origin = Literal["index", "conda", "editable", "local", "vendor"]
@@ -19,7 +19,7 @@ _EXTRA = re.compile(r"""\bextra\s*==\s*['"]([^'"]*)""")
 _NAME = re.compile(r"[\w.-]*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Package:
     """One distribution. `name` is normalised."""
 
@@ -56,7 +56,7 @@ class Package:
         return iter(_needs(self.requires or (), tuple(markers.items()), on, extras))
 
 
-@dataclass(frozen=True)
+@frozen
 class Torch:
     """A build of torch. None marks what its files did not show."""
 

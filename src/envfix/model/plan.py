@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from envfix.model.findings import Finding, VariableChange
+from envfix.model.frozen import frozen
 from envfix.model.probes import ProbeResult
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     """A wheel or source archive. `url` never holds credentials."""
 
@@ -26,7 +27,7 @@ class Artifact:
         return self.filename.endswith(".whl")
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceBuild:
     """How a package that has no wheel is built. The number of jobs is decided where the build runs."""
 
@@ -68,7 +69,7 @@ class PackageChange:
         return bool(self.artifacts) and not any(artifact.is_wheel for artifact in self.artifacts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Override:
     """A pin of `required_by` that the plan breaks on purpose."""
 
@@ -78,7 +79,7 @@ class Override:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectEdit:
     """A change to a uv project's file, without which `uv sync` would undo the plan."""
 
@@ -88,7 +89,7 @@ class ProjectEdit:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Cure:
     id: str
     subject: str = ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envfix.model.findings import Finding
+from envfix.model.frozen import frozen
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -22,7 +23,7 @@ class Transport:
         return f"{self.kind}/{self.name}" + "/GDRDMA" * self.gpudirect
 
 
-@dataclass(frozen=True)
+@frozen
 class Bandwidth:
     """As nccl-tests defines it; a GB is 10^9 bytes."""
 

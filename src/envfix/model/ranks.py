@@ -1,9 +1,11 @@
 """Where a process stands in a job that a launcher started."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from envfix.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     rank: int
     ranks: int

@@ -1,17 +1,19 @@
 """What the variables point at, and the files that can set them too."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from envfix.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfiguredValue:
     value: str
     source: str
     """The file and line that set it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ArchWords:
     """What the installed torch.utils.cpp_extension accepts in TORCH_CUDA_ARCH_LIST."""
 
@@ -21,7 +23,7 @@ class ArchWords:
     native: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     nccl_conf: Mapping[str, ConfiguredValue] = field(default_factory=dict)
     arch_words: ArchWords | None = None

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.version import Version
 
+from envfix.model.frozen import frozen
 from envfix.model.interpreter import Interpreter
 
 
-@dataclass(frozen=True)
+@frozen
 class CudaToolkit:
     """A folder that torch takes, or could take, for CUDA_HOME."""
 
@@ -34,7 +35,7 @@ class CudaToolkit:
         return f"{self.home}/bin/nvcc"
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiler:
     command: str
     path: str | None = None
@@ -48,7 +49,7 @@ class Compiler:
         return f"{self.family} {self.major}" if self.family and self.major else self.command
 
 
-@dataclass(frozen=True)
+@frozen
 class GccRelease:
     """A C and a C++ compiler that CC and CXX could name."""
 
@@ -57,7 +58,7 @@ class GccRelease:
     cxx: str
 
 
-@dataclass(frozen=True)
+@frozen
 class PrebuiltOps:
     """What DeepSpeed recorded when it was installed with compiled ops."""
 
@@ -68,7 +69,7 @@ class PrebuiltOps:
     source: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolchain:
     """As a build started from the examined environment, once activated, would find them."""
 

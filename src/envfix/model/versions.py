@@ -1,15 +1,15 @@
 """Version numbers: the driver's, and the forms of PEP 440 ones that the GPU stack compares."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
 
 from packaging.version import InvalidVersion, Version
 
 from envfix.model.codec import Textual
+from envfix.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DriverVersion(Textual):
     """A driver's number as NVIDIA writes it (`535.183.01`), or only its branch (`535`)."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from envfix.model.arch import Capability
 from envfix.model.findings import Finding
+from envfix.model.frozen import frozen
 from envfix.model.probes import Bandwidth, Status
 from envfix.model.snapshot import Snapshot
 from envfix.probes.child import Child, Ending
@@ -23,7 +24,7 @@ class NotHere(Exception):
     """Raised by a probe to skip itself, with the reason."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     """A GPU that CUDA shows this process, and on which a kernel has just run."""
 
@@ -33,7 +34,7 @@ class Device:
     free_bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     status: Status
     detail: str
@@ -152,7 +153,7 @@ def _outcome(ending: Ending, timeout: float) -> Outcome:
     return Outcome(result["status"], result.get("detail", ""), problem, ending.output, result)
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     name: str
     run: Callable[[Bench], Outcome]

@@ -9,15 +9,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from envfix.model.frozen import frozen
 
 _START = os.path.join(os.path.dirname(__file__), "programs", "start.py")
 _MARK = "\nenvfix-result "
 _OUTPUT_KEPT = 1 << 18
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     result: dict[str, Any] | None
     output: str

@@ -1,7 +1,7 @@
 """Which builds of torch fit a fleet, best first. Pure."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -12,6 +12,7 @@ from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Build, Release, builds
 from envfix.model.errors import NoSolutionError
 from envfix.model.findings import Finding
+from envfix.model.frozen import frozen
 from envfix.model.packages import Package
 from envfix.model.plan import PackageChange
 from envfix.model.snapshot import Fleet, Snapshot
@@ -23,7 +24,7 @@ _WARNING_COST = 2.5
 ANY_VERSION = SpecifierSet()
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     build: Build
     obstacles: tuple[str, ...]
