@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import envfix
-from envfix.collect.interpreter import read_interpreter
+from envfix.collect.interpreter import find_interpreter
 from envfix.install.lock import locked
 from envfix.install.transaction import Transaction
 from envfix.install.undo import undo_last
@@ -37,7 +37,7 @@ class Scene:
 
     def __init__(self, venv):
         self.venv = venv
-        self.python, _ = read_interpreter(str(venv.python), "", os.environ)
+        self.python = find_interpreter(venv.python)
         write_tree(venv.site, OLD | {"shared/stays": ""})
         (venv.site / "pkg/gone").chmod(0o750)
         self.old = venv.tree()
@@ -308,7 +308,7 @@ def test_the_history_shows_what_each_apply_holds_and_forgetting_frees_it(venv, i
 
 
 def test_a_process_that_uses_the_environment_is_named(broken):
-    python, _ = read_interpreter(str(broken.python), "", os.environ)
+    python = find_interpreter(broken.python)
     waiting = [broken.python, "-c", "print(flush=True); input()"]
     with subprocess.Popen(waiting, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         job.stdout.readline()

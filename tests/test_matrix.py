@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 import envfix
+from envfix.formats.toml import read_toml
 from envfix.matrix.cuda import Floor, coverage
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.overlay import row_kinds
@@ -23,8 +24,10 @@ def listed(gpu, driver, requirement="torch", **described):
 
 
 def test_every_shipped_row_is_valid_and_sourced(matrix):
+    sources = {key for path in SHIPPED.glob("sources/*.toml") for key in read_toml(path, "file")["sources"]}
     for kind in row_kinds():
         assert matrix.rows(kind), kind
+        assert [row for row in matrix.rows(kind) if not (row.src and sources.issuperset(row.src))] == []
 
 
 def test_every_series_has_builds_on_every_platform(matrix):
@@ -39,7 +42,6 @@ def test_every_series_has_builds_on_every_platform(matrix):
         ('linux = "580"', 'linux = "new"', "row 3 of floor: linux: 'new' is not a driver version"),
         ("cuda = 13,", "cuda = 12,", "repeats an earlier row's cuda"),
         ("cuda = 13,", "cuda = 13, typo = 1,", "unknown key typo"),
-        ('src = ["mvc", "uv"] }', 'src = ["hearsay"] }', "must name entries of"),
     ],
 )
 def test_a_bad_row_is_refused_at_load(tmp_path, old, new, complaint):

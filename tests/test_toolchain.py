@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from envfix.checks.buildable import extension_obstacles
 from envfix.checks.engine import examine
-from envfix.collect.interpreter import read_interpreter
+from envfix.collect.interpreter import find_interpreter
 from envfix.collect.reading import Reading
 from envfix.collect.sysfs import SystemFiles
 from envfix.collect.toolchain import read_toolchain
@@ -165,7 +165,7 @@ def test_a_libcuda_path_without_libcuda_is_unset():
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    return read_interpreter(str(Venv(tmp_path_factory.mktemp("tools") / "venv").python), "", os.environ)[0]
+    return find_interpreter(Venv(tmp_path_factory.mktemp("tools") / "venv").python)
 
 
 @pytest.fixture

@@ -77,7 +77,6 @@ def _as_envfix_error(error: Exception, command: str) -> EnvfixError:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # envfix makes many small objects and few cycles
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     command = next((word for word in own if word in COMMANDS), "")
@@ -102,4 +101,5 @@ def main() -> NoReturn:
             kind = COMMANDS.get(command, "error")
             emit_json({"schema": SCHEMA, "kind": kind, **{key: [] for key in _LISTS.get(kind, ())}, "error": said})
         status = error.status
+    gc.freeze()  # or the interpreter would trace every object once more on its way out
     sys.exit(int(status or 0))

@@ -1,83 +1,54 @@
 """GPUs and their driver: from NVML and libcuda in child processes, and from the kernel when those fail."""
 
-import importlib.util
-import os
 import re
-import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from envfix.collect.interpreter import start_under
 from envfix.collect.sysfs import SystemFiles
 from envfix.matrix.gpus import capability_of, gpu_by_pci_id
 from envfix.matrix.store import Matrix
 from envfix.model.codec import decode
-from envfix.model.errors import InputError
 from envfix.model.machine import Driver, DriverCall, Gpu
 from envfix.model.versions import DriverVersion, parse_version
-from envfix.probes.child import Child, Ending
+from envfix.probes.child import Ending
 
 _MODULE_FILE = "/proc/driver/nvidia/version"
 _PCI = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"
 _DISPLAY_CLASSES = ("0x0300", "0x0302")
 _PASSED_TO_GUESTS = ("vfio-pci", "pci-stub")
-# Without persistence mode, waking eight GPUs takes tens of seconds.
-_DEFAULT_TIMEOUT = "60"
 
 
-class DriverQuery:
-    """Both children start at once, and work while the environment's files are read."""
-
-    def __init__(self, python: str, environ: Mapping[str, str]) -> None:
-        timeout = _timeout(environ)
-        bindings = importlib.util.find_spec("pynvml")
-        folder = os.path.dirname(bindings.origin or "") if bindings else ""
-        own = [sys.executable, "-I", "-S"]
-        # Under the examined interpreter, whose own RPATH and start-up hooks decide which libcuda loads.
-        self._cuda = start_under(python, "cuda_init", environ, timeout)
-        self._nvml = Child(own, "nvml", {"bindings_folder": folder}, environ=environ, timeout=timeout)
-
-    def abandon(self) -> None:
-        self._nvml.stop()
-        self._cuda.stop()
-
-    def result(self, files: SystemFiles, matrix: Matrix) -> tuple[tuple[Gpu, ...] | None, Driver]:
-        (nvml_call, nvml), (cuda_call, cuda) = _answer(self._nvml.wait()), _answer(self._cuda.wait())
-        banner = files.read(_MODULE_FILE)
-        module = _version_in(banner or "")
-        reported = _version_in(nvml.get("version") or "")
-        modules = files.read("/proc/modules")
-        loaded = None if modules is None else {line.partition(" ")[0] for line in modules.splitlines()}
-        driver = Driver(
-            version=module or reported,
-            source=_MODULE_FILE if module else "NVML" if reported else "",
-            cuda=parse_version(cuda.get("cuda", "")),
-            module_loaded=True if banner is not None else None if loaded is None else "nvidia" in loaded,
-            module_version=module,
-            module_open="Open Kernel Module" in banner if banner else None,
-            nouveau_loaded=None if loaded is None else "nouveau" in loaded,
-            cuda_init=cuda_call,
-            nvml_init=nvml_call,
-            visible_gpus=len(cuda["gpus"]) if "gpus" in cuda else None,
-            peer_access=cuda.get("peer_access"),
-            dma_buf=cuda.get("dma_buf"),
-        )
-        listed = decode(tuple[Gpu, ...], nvml.get("gpus") or cuda.get("gpus") or [])
-        gpus = listed or _gpus_from_kernel(files, matrix)
-        if gpus is None and banner is None and cuda_call.outcome == nvml_call.outcome == "no-library":
-            gpus = ()  # a sandbox that hides the PCI bus, with no trace of a driver
-        if gpus is not None:
-            gpus = tuple(gpu if gpu.capability else _named(gpu, matrix) for gpu in gpus)
-        return gpus, driver
-
-
-def _timeout(environ: Mapping[str, str]) -> float:
-    text = environ.get("ENVFIX_DRIVER_TIMEOUT") or _DEFAULT_TIMEOUT
-    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text) or not float(text):
-        raise InputError(f"ENVFIX_DRIVER_TIMEOUT must be a number of seconds, not {text!r}")
-    return float(text)
+def read_driver(
+    by_nvml: Ending, by_cuda: Ending, files: SystemFiles, matrix: Matrix
+) -> tuple[tuple[Gpu, ...] | None, Driver]:
+    (nvml_call, nvml), (cuda_call, cuda) = _answer(by_nvml), _answer(by_cuda)
+    banner = files.read(_MODULE_FILE)
+    module = _version_in(banner or "")
+    reported = _version_in(nvml.get("version") or "")
+    modules = files.read("/proc/modules")
+    loaded = None if modules is None else {line.partition(" ")[0] for line in modules.splitlines()}
+    driver = Driver(
+        version=module or reported,
+        source=_MODULE_FILE if module else "NVML" if reported else "",
+        cuda=parse_version(cuda.get("cuda", "")),
+        module_loaded=True if banner is not None else None if loaded is None else "nvidia" in loaded,
+        module_version=module,
+        module_open="Open Kernel Module" in banner if banner else None,
+        nouveau_loaded=None if loaded is None else "nouveau" in loaded,
+        cuda_init=cuda_call,
+        nvml_init=nvml_call,
+        visible_gpus=len(cuda["gpus"]) if "gpus" in cuda else None,
+        peer_access=cuda.get("peer_access"),
+        dma_buf=cuda.get("dma_buf"),
+    )
+    listed = decode(tuple[Gpu, ...], nvml.get("gpus") or cuda.get("gpus") or [])
+    gpus = listed or _gpus_from_kernel(files, matrix)
+    if gpus is None and banner is None and cuda_call.outcome == nvml_call.outcome == "no-library":
+        gpus = ()  # a sandbox that hides the PCI bus, with no trace of a driver
+    if gpus is not None:
+        gpus = tuple(gpu if gpu.capability else _named(gpu, matrix) for gpu in gpus)
+    return gpus, driver
 
 
 def _named(gpu: Gpu, matrix: Matrix) -> Gpu:

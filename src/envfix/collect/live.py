@@ -2,18 +2,20 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal
 
+from envfix.collect.aside import Aside
 from envfix.collect.comms import read_comms
-from envfix.collect.driver import DriverQuery
+from envfix.collect.driver import read_driver
 from envfix.collect.files import read_files
 from envfix.collect.host import read_host
-from envfix.collect.interpreter import find_python, read_interpreter
+from envfix.collect.interpreter import read_interpreter
 from envfix.collect.libraries import read_libraries
 from envfix.collect.network import read_network
 from envfix.collect.packages import read_packages
+from envfix.collect.questions import ask
 from envfix.collect.reading import Reading
 from envfix.collect.settings import read_settings
 from envfix.collect.shadows import read_shadows
@@ -41,40 +43,40 @@ def collect(
     depth: Depth = "full",
     environ: Mapping[str, str] | None = None,
     files: SystemFiles | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Snapshot:
-    """`machine=False` leaves this host's devices, network and limits unknown."""
+    """`machine=False` leaves this host's devices, network and limits unknown. `meanwhile` fills idle time."""
     environ = os.environ if environ is None else environ
     files = files or SystemFiles()
     if machine and sys.platform != "linux":
         raise InputError("envfix can inspect only a Linux machine", "describe the target with --gpu and --driver")
-    executable, chosen_by = find_python(python, environ)
-    query = DriverQuery(executable, environ) if machine else None
+    questions = ask(python, environ, machine=machine)
     try:
-        interpreter, environ = read_interpreter(executable, chosen_by, environ)
+        interpreter, environ = read_interpreter(questions)
         host = read_host(files, environ)
         env = Snapshot("live" if machine else "described", host, python=interpreter, variables=read_variables(environ))
         if depth != "interpreter":
             packages = with_variants(read_packages(interpreter), companion_names(matrix))
             env = replace(env, packages=packages, torch=read_torch(interpreter))
-            env = _in_depth(Reading(env, interpreter, environ, files, matrix), depth)
-        if query:
-            gpus, driver = query.result(files, matrix)
+            env = _in_depth(Reading(env, interpreter, environ, files, matrix), depth, meanwhile)
+        if questions.nvml and questions.cuda:
+            gpus, driver = read_driver(questions.nvml.wait(), questions.cuda.wait(), files, matrix)
             env = replace(env, gpus=gpus, driver=driver)
     finally:
-        if query:
-            query.abandon()
+        questions.abandon()
     return env
 
 
-def _in_depth(reading: Reading, depth: Depth) -> Snapshot:
-    libraries, linking = read_libraries(reading)
-    reading = replace(reading, env=replace(reading.env, libraries=libraries, linking=linking))
-    return replace(
-        reading.env,
-        unfinished_journal=unfinished_journal(reading.python),
-        files=read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading))),
-        settings=read_settings(reading),
-        toolchain=read_toolchain(reading),
-        network=read_network(reading) if reading.on_target else None,
-        comms=read_comms(reading),
-    )
+def _in_depth(reading: Reading, depth: Depth, meanwhile: Callable[[], object]) -> Snapshot:
+    with Aside(lambda: read_libraries(reading)) as linked:
+        env = replace(
+            reading.env,
+            unfinished_journal=unfinished_journal(reading.python),
+            files=read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading))),
+            settings=read_settings(reading),
+            toolchain=read_toolchain(reading),
+        )
+        meanwhile()
+        libraries, linking = linked.result()
+    reading = replace(reading, env=replace(env, libraries=libraries, linking=linking))
+    return replace(reading.env, network=read_network(reading) if reading.on_target else None, comms=read_comms(reading))

@@ -7,7 +7,6 @@ from envfix.collect.interfaces import read_interfaces
 from envfix.collect.limits import holds_ipc_lock, numa_calls_work, read_limits, read_service, read_shared_memory
 from envfix.collect.rdma import read_rdma_devices
 from envfix.collect.reading import Reading
-from envfix.collect.settings import read_settings
 from envfix.collect.sysfs import SystemFiles
 from envfix.model.codec import decode
 from envfix.model.network import Network, Verbs
@@ -21,7 +20,6 @@ _VERBS_TIMEOUT = 20.0
 
 def read_network(reading: Reading) -> Network | None:
     files, env = reading.files, reading.env
-    env = replace(env, settings=read_settings(reading))
     devices = read_rdma_devices(files, gids=bool(env.variable("NCCL_IB_GID_INDEX")))
     channels = files.entries(_IMEX_CHANNELS)
     network = Network(

@@ -3,12 +3,15 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.version import Version
 
 from envfix.formats.binary import mapped
+from envfix.formats.elf import Elf, ElfError
 from envfix.formats.torch_files import arch_list, describe_torch, uses_cxx11_abi, variant_in
+from envfix.model.arch import Arch
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package, Torch
 from envfix.model.versions import parse_version
@@ -37,9 +40,19 @@ def read_torch(python: Interpreter) -> Torch | None:
     torch = describe_torch(_version_file(folder)) if folder else None
     if folder is None or torch is None:
         return None
-    with mapped(f"{folder}/lib/libtorch_python.so") as bindings, mapped(f"{folder}/lib/libc10.so") as core:
-        archs = arch_list(bindings) if torch.backend == "cuda" else ()
+    archs = _archs(f"{folder}/lib/libtorch_python.so") if torch.backend == "cuda" else ()
+    with mapped(f"{folder}/lib/libc10.so") as core:
         return replace(torch, archs=archs, cxx11_abi=uses_cxx11_abi(core), path=folder)
+
+
+def _archs(path: str) -> tuple[Arch, ...] | None:
+    """Its constants are a thirtieth of the file. One that is damaged is searched as a whole."""
+    with mapped(path) as bindings:
+        with suppress(ElfError):
+            start, size = Elf(path).sections.get(".rodata", (0, 0))
+            if archs := arch_list(bindings[start : start + size]):
+                return archs
+        return arch_list(bindings)
 
 
 def with_variants(packages: tuple[Package, ...], companions: Collection[str]) -> tuple[Package, ...]:

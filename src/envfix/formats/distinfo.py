@@ -15,6 +15,8 @@ _MODULE_ROW = re.compile(r"\.py,")
 _PROGRAM_ROW = re.compile(r"/bin/[\w-]+,")
 _FIRST_MODULE_ROW = re.compile(r"\.py,[^,\n]*,[1-9]")
 _SHORT_RECORD = 1 << 14
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_HEADER = re.compile(r"\n(name|version|requires-dist):(.*)", re.I)
 
 
 class RecordError(ValueError):
@@ -30,15 +32,14 @@ class RecordEntry(NamedTuple):
 
 
 def read_headers(path: str) -> dict[str, list[str]]:
-    """The headers of METADATA, PKG-INFO or WHEEL by lower-case name, without reading the description after them."""
+    """The name, version and requirements in METADATA or PKG-INFO, by their headers in lower case."""
+    data = b"\n"
+    with open(path, "rb", buffering=0) as file:
+        while not (end := _BLANK_LINE.search(data)) and (block := file.read(max(len(data), 1 << 14))):
+            data += block
     headers: dict[str, list[str]] = {}
-    with open(path, encoding="utf-8", errors="replace") as file:
-        for line in file:
-            if line == "\n":
-                break
-            if line[0] not in " \t":
-                name, _, value = line.partition(":")
-                headers.setdefault(name.lower(), []).append(value.strip())
+    for name, value in _HEADER.findall(data[: end.start() if end else None].decode(errors="replace")):
+        headers.setdefault(name.lower(), []).append(value.strip())
     return headers
 
 

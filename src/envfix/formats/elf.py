@@ -14,7 +14,7 @@ _GNU_HASH, _VERSYM, _VERDEF, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6F
 _GLOBAL, _WEAK_VERSION, _NO_BITS = 1, 2, 8
 _SYMBOL = struct.Struct("<IBBHQQ")
 _LONGEST_LIST = 4096
-_BLOCK, _BLOCKS_KEPT = 8192, 256
+_BLOCK, _BLOCKS_KEPT = 4096, 512
 
 
 class ElfError(ValueError):
@@ -62,6 +62,9 @@ class Contents:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def text(self, offset: int) -> str:
+        number, start = divmod(offset, _BLOCK)
+        if (block := self._blocks.get(number)) and (end := block.find(0, start)) >= 0:
+            return block[start:end].decode(errors="surrogateescape")
         for length in (64, 1024, 1 << 16):
             text, ended, _ = self.read(offset, min(length, self.size - offset)).partition(b"\0")
             if ended:
@@ -230,11 +233,11 @@ class Elf:
             with opened(self.path) as file:
                 table = file.read(self._sections_at, self._section_count * 64)
                 headers = list(struct.iter_unpack("<II16xQQ24x", table))
-                names = file.read(*headers[self._names_section][2:])
+                names = file.read(*headers[self._names_section][2:]).decode("latin-1")
         except (ElfError, IndexError):
             return {}
         return {
-            os.fsdecode(names[name : names.find(b"\0", name)]): (offset, size)
+            names[name : names.find("\0", name)]: (offset, size)
             for name, kind, offset, size in headers
             if kind != _NO_BITS
         }

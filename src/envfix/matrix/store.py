@@ -65,14 +65,6 @@ class Matrix:
             self._memory[derive] = derive(self)
         return cast(T, self._memory[derive])
 
-    @property
-    def sources(self) -> dict[str, str]:
-        return self.derived(Matrix._read_sources)
-
-    def _read_sources(self) -> dict[str, str]:
-        files = sorted((self._folder / "sources").glob("*.toml"))
-        return {key: text for path in files for key, text in self._read(path).get("sources", {}).items()}
-
     def _read(self, path: Path) -> dict[str, Any]:
         if path not in self._files:
             self._files[path] = read_toml(path, "matrix file")
@@ -97,8 +89,6 @@ class Matrix:
         for number, data in enumerate(self._read(path).get(kind.TABLE, ()), 1):
             try:
                 row = decode(kind, data, strict=True)
-                if not row.src or not set(row.src) <= self.sources.keys():
-                    raise ShapeError(f"must name entries of [sources], not {list(row.src)}", "src")
                 if rows.setdefault(row.key, row) is not row:
                     raise ShapeError(f"repeats an earlier row's {', '.join(kind.KEY)}")
             except ValueError as error:

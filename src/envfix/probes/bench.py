@@ -1,7 +1,6 @@
 """What a probe works with: the interpreter, the free GPUs, a scratch folder, and ways to start programs."""
 
 import os
-import queue
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from envfix.model.findings import Finding
 from envfix.model.frozen import frozen
 from envfix.model.probes import Bandwidth, Status
 from envfix.model.snapshot import Snapshot
-from envfix.probes.child import Child, Ending
+from envfix.probes.child import Child, Ending, first_done
 from envfix.problems.catalogue import Problem
 from envfix.problems.runtime import PROBE_CRASHED, PROBE_FAILED, PROBE_HUNG, WRONG_RESULT
 
@@ -76,23 +75,20 @@ class Bench:
         """Start one process for each pair of arguments and variables. The first not to pass speaks for all."""
         if self.closed:
             raise NotHere("interrupted")
-        ended: queue.SimpleQueue[Child] = queue.SimpleQueue()
+        exclusive = any(gpu.exclusive is not False for gpu in self.env.gpus or ())
         waiting: list[Child] = []
         outcomes: dict[Child, Outcome] = {}
         try:
             for arguments, variables in ranks:
                 environ = {**self.environ, **variables}
                 child = Child(
-                    [self.python], program, arguments, environ=environ, timeout=self.timeout, on_exit=ended.put
+                    [self.python], program, arguments, environ=environ, timeout=self.timeout, await_exit=exclusive
                 )
                 waiting.append(child)
                 self.children.append(child)
             first = waiting[0]
             while waiting:
-                try:
-                    child = ended.get(timeout=waiting[0].time_left)
-                except queue.Empty:
-                    child = waiting[0]
+                child = first_done(waiting)
                 waiting.remove(child)
                 outcomes[child] = _outcome(child.wait(), self.timeout)
                 if outcomes[child].status != "passed":
@@ -173,8 +169,9 @@ def probe(
     alone: bool = False,
     quick: bool = True,
 ) -> Callable[[Callable[[Bench], Outcome]], Probe]:
-    """Declare a probe. `gpu` makes it wait for `ptx`, `torch` for `import`; `on_request` leaves it to `--only`.
+    """Declare a probe. With `gpu` it counts only where `ptx` passes, with `torch` only where `import` does.
 
-    `alone` runs it after the others, with the GPUs to itself. `quick=False` leaves it out of `--quick`.
+    `on_request` leaves it to `--only`. `alone` runs it after the others, with the GPUs to itself.
+    `quick=False` leaves it out of `--quick`.
     """
     return lambda run: Probe(name, run, gpu, torch, on_request, alone, quick and not torch)

@@ -8,18 +8,15 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-from envfix.model.frozen import frozen
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 _START = os.path.join(os.path.dirname(__file__), "programs", "start.py")
 _MARK = "\nenvfix-result "
 _OUTPUT_KEPT = 1 << 18
 
 
-@frozen
-class Ending:
+class Ending(NamedTuple):
     result: dict[str, Any] | None
     output: str
     status: int | None
@@ -46,9 +43,11 @@ class Child:
         *,
         environ: Mapping[str, str],
         timeout: float,
-        on_exit: Callable[["Child"], None] | None = None,
+        await_exit: bool = True,
     ) -> None:
-        self._deadline = time.monotonic() + timeout
+        """A process that has used the driver takes a tenth of a second to exit: `await_exit=False` saves that."""
+        self._deadline, self._await_exit = time.monotonic() + timeout, await_exit
+        self._left_to_exit = False
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `wait`)
         self._process = subprocess.Popen(
             [*python, _START, program, str(timeout), json.dumps(arguments)],
@@ -58,37 +57,60 @@ class Child:
             env=environ,
             start_new_session=True,
         )
-        self._ended = threading.Event()
-        threading.Thread(target=self._watch, args=(on_exit,), daemon=True).start()
-
-    def _watch(self, on_exit: Callable[["Child"], None] | None) -> None:
-        self._process.wait()
-        self._ended.set()
-        if on_exit:
-            on_exit(self)
 
     @property
-    def time_left(self) -> float:
-        return max(0.0, self._deadline - time.monotonic())
+    def exited(self) -> bool:
+        return self._process.poll() is not None
+
+    @property
+    def done(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self.exited or time.monotonic() >= self._deadline or self._answered_early()
+
+    def _answered_early(self) -> bool:
+        return not self._await_exit and _result_in(self._tail())[0] is not None
+
+    def _tail(self) -> str:
+        descriptor = self._output.fileno()
+        start = max(0, os.fstat(descriptor).st_size - _OUTPUT_KEPT)
+        if not hasattr(os, "pread"):  # Windows, where it is read only after the exit
+            self._output.seek(start)
+            return self._output.read().decode(errors="replace")
+        return os.pread(descriptor, _OUTPUT_KEPT, start).decode(errors="replace")  # the child shares the position
 
     def stop(self) -> None:
         """Kill it and what it started. A process stuck in the driver ignores that, and is abandoned."""
         self._deadline = 0.0
-        if not self._ended.is_set():
-            with contextlib.suppress(OSError):
+        if not self._left_to_exit and not self.exited:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            self._ended.wait(1)
+                self._process.wait(1)
 
     def wait(self) -> Ending:
         with self._output:
             try:
-                in_time = self._ended.wait(self.time_left)
+                first_done([self])
+                status = self._process.poll()
+                if status is None and self._answered_early():
+                    self._left_to_exit = True
+                    threading.Thread(target=self._process.wait, daemon=True).start()
             finally:
                 self.stop()
-            self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
-            output = self._output.read().decode(errors="replace")
-        before, mark, after = output.rpartition(_MARK)
+            result, output = _result_in(self._tail())
+        return Ending(result, output, status if result is None else 0)
+
+
+def first_done(children: Collection[Child]) -> Child:
+    """It polls, since a thread for each would keep `collect` from forking."""
+    started = time.monotonic()
+    while not (found := next((child for child in children if child.done), None)):
+        time.sleep(min(0.05, 0.001 + (time.monotonic() - started) / 100))
+    return found
+
+
+def _result_in(output: str) -> tuple[dict[str, Any] | None, str]:
+    before, mark, after = output.rpartition(_MARK)
+    with contextlib.suppress(ValueError):
         if mark:
-            with contextlib.suppress(ValueError):
-                return Ending(json.JSONDecoder().raw_decode(after)[0], before, 0)
-        return Ending(None, output, self._process.returncode if in_time else None)
+            return json.JSONDecoder().raw_decode(after)[0], before
+    return None, output

@@ -16,7 +16,7 @@ from envfix.model.findings import Evidence, Finding
 from envfix.model.probes import ProbeResult, Verification
 from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Snapshot
-from envfix.model.text import without_credentials
+from envfix.model.text import listed, without_credentials
 from envfix.probes.bench import ROOM_FOR_ONE_PROBE, Bench, NotHere, Outcome, Probe
 from envfix.problems.runtime import PROBE_CRASHED, PROBE_HUNG
 
@@ -56,34 +56,50 @@ def run_probes(
     gates = [all_probes()[name] for name in dict.fromkeys(name for probe in runnable for name in _gates(probe))]
     done: dict[str, tuple[Outcome, float]] = {}
 
+    running: dict[str, None] = {}
+
     def attempt(probe: Probe) -> None:
         started = time.monotonic()
         try:
             if reason := _obstacle(env, probe) or _closed_gate(probe, done):
                 raise NotHere(reason)
-            progress(f"probing {probe.name}")
+            running[probe.name] = None
             outcome = probe.run(bench)
         except NotHere as reason:
             outcome = Outcome("skipped", str(reason))
+        running.pop(probe.name, None)
         done[probe.name] = outcome, round(time.monotonic() - started, 2)
+
+    def run_side_by_side(wave: list[Probe]) -> None:
+        pool, told = ThreadPoolExecutor(_at_once(env, bench)), list[str]()
+        try:
+            futures = [pool.submit(attempt, probe) for probe in wave]
+            while wait(futures, 0.05).not_done:
+                if cancelled and cancelled.is_set():
+                    raise CancelledError
+                if (names := list(running)) and names != told:
+                    progress(f"probing {listed(told := names)}")
+            for future in futures:
+                future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     with tempfile.TemporaryDirectory(prefix="envfix-") as scratch:
         bench = Bench(env, env.python.executable, {**environ, "CUDA_CACHE_PATH": scratch}, scratch, timeout)
         try:
-            together = [probe for probe in probes if probe not in gates and not probe.alone]
-            for wave in (gates, together, *([probe] for probe in probes if probe.alone)):
-                pool = ThreadPoolExecutor(_at_once(env, bench))
-                try:
-                    for future in [pool.submit(attempt, probe) for probe in wave]:
-                        while cancelled and wait([future], 0.1).not_done:
-                            if cancelled.is_set():
-                                raise CancelledError
-                        future.result()
-                finally:
-                    pool.shutdown(wait=False, cancel_futures=True)
+            # `ptx` finds the free GPUs. Nothing waits for `import`, since each probe of torch imports it anyway.
+            others = sorted((one for one in probes if one not in gates and not one.alone), key=lambda one: one.quick)
+            run_side_by_side([gate for gate in gates if gate.gpu])
+            run_side_by_side([gate for gate in gates if not gate.gpu] + others)
+            for probe in probes:
+                if probe.alone:
+                    run_side_by_side([probe])
         finally:
             bench.close()
 
+    for probe in runnable:
+        if reason := _closed_gate(probe, done):
+            done[probe.name] = Outcome("skipped", reason), 0.0
     failed_gates = [gate for gate in gates if gate not in probes and done[gate.name][0].status == "failed"]
     shown = [(probe, *done[probe.name]) for probe in failed_gates + probes]
     return Verification(
@@ -99,7 +115,7 @@ def _gates(probe: Probe) -> list[str]:
 
 def _closed_gate(probe: Probe, done: Mapping[str, tuple[Outcome, float]]) -> str:
     for name in _gates(probe):
-        if name != probe.name and (gate := done[name][0]).status != "passed":
+        if name != probe.name and name in done and (gate := done[name][0]).status != "passed":
             return f"the {name} probe failed" if gate.status == "failed" else gate.detail
     return ""
 

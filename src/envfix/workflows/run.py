@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from envfix.collect.interpreter import find_python, is_own_tool
+from envfix.collect.environment import find_python, is_own_tool
 from envfix.launch.variables import changed
 from envfix.model.codec import encode
 from envfix.model.errors import EnvfixError, Exit, InputError

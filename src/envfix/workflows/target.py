@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from envfix.collect.live import collect
+from envfix.checks.engine import all_checks
+from envfix.collect.live import Depth, collect
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
@@ -31,9 +32,8 @@ def gather(
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
         fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]
     else:
-        env = collect(
-            target.python, matrix, machine=target.is_this_machine, depth="full" if environment else "interpreter"
-        )
+        depth: Depth = "full" if environment else "interpreter"
+        env = collect(target.python, matrix, machine=target.is_this_machine, depth=depth, meanwhile=all_checks)
         fleet = [env if target.is_this_machine else replace(env, host=_portable(env.host))]
     features = stated_features(target.features)
     fleet = [with_features(_with_described_software(env, target), features) for env in fleet]

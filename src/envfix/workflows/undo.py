@@ -2,7 +2,7 @@
 
 import os
 
-from envfix.collect.interpreter import find_python, read_interpreter
+from envfix.collect.interpreter import find_interpreter
 from envfix.install.journal import state_folder
 from envfix.install.lock import locked
 from envfix.install.undo import forget_all, undo_last, undoables
@@ -14,7 +14,7 @@ from envfix.model.request import PathLike
 def _interpreter(python: PathLike | None) -> Interpreter:
     # A stored variable fix or a half-swapped package may run at start-up, and must not keep anyone from undoing it.
     environ = {**os.environ, "ENVFIX_NO_HOOK": "1"}
-    return read_interpreter(*find_python(python, environ), environ)[0]
+    return find_interpreter(python, environ)
 
 
 def undo(python: PathLike | None = None, *, force: bool = False) -> Undoable | None:

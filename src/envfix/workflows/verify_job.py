@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from envfix.checks.cluster import compare
-from envfix.collect.interpreter import find_python
+from envfix.collect.environment import find_python
 from envfix.collect.live import collect
 from envfix.matrix.store import load_matrix
 from envfix.model.errors import EnvfixError

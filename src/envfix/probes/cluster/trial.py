@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -33,7 +32,6 @@ class Trial:
         self._scratch, self._timeout = scratch, timeout
         self._child: Child | None = None
         self._folder = Path(scratch)
-        self._ended = threading.Event()
         self._due: tuple[float, float] | None = None
         """When the open order was given, and how long it may take."""
         self._preparing = False
@@ -42,7 +40,6 @@ class Trial:
     def prepare(self, order: Prepare) -> None:
         self.cancel()
         self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        self._ended = ended = threading.Event()
         arguments = {"backend": order.backend, "leads": order.leads, "local_rank": self._place.local_rank}
         try:
             self._child = Child(
@@ -51,7 +48,6 @@ class Trial:
                 {**arguments, "folder": str(self._folder), "parent": os.getpid()},
                 environ={**self._environ, **_VARIABLES, "NCCL_DEBUG_FILE": str(self._folder / "nccl.log")},
                 timeout=3 * self._timeout + 60,  # to start, to wait for the slowest rank, and to run
-                on_exit=lambda _child: ended.set(),
             )
         except (EnvfixError, OSError) as error:
             self._refusal = Answer("failed", str(error))
@@ -69,7 +65,7 @@ class Trial:
         if self._refusal:
             answer, self._refusal, self._due = self._refusal, None, None
             return answer
-        if self._ended.is_set():
+        if self._child and self._child.exited:
             return self._finish(None)
         if self._preparing and (self._folder / "ready").exists():
             self._due = None
@@ -84,7 +80,7 @@ class Trial:
         if self._child is None:
             return None
         is_open = self._due is not None
-        answer = self._finish(None if self._ended.is_set() else Answer("cancelled"))
+        answer = self._finish(None if self._child.exited else Answer("cancelled"))
         return answer if is_open else None
 
     def _finish(self, cut_short: Answer | None) -> Answer:

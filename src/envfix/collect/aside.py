@@ -1,0 +1,54 @@
+"""Reading in a forked process, so that a second core or a slow disk's queue is put to use."""
+
+import contextlib
+import os
+import pickle
+import signal
+from collections.abc import Callable
+from typing import BinaryIO, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Aside(Generic[T]):
+    """`work` must change nothing: where forking is unsafe or comes to nothing, `result` does it here instead."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+        self._fork: tuple[int, BinaryIO] | None = None
+
+    def __enter__(self) -> "Aside[T]":
+        with contextlib.suppress(OSError):
+            # Every thread counts, also those of CUDA or OpenMP in a program that uses envfix as a library.
+            if len(os.listdir("/proc/self/task")) == 1 and len(os.sched_getaffinity(0)) > 1:
+                self._start()
+        return self
+
+    def _start(self) -> None:
+        source, sink = os.pipe()
+        with open(sink, "wb") as answer:
+            reply = open(source, "rb")  # noqa: SIM115  (closed on exit)
+            if pid := os.fork():
+                self._fork = pid, reply
+                return
+            try:
+                reply.close()
+                answer.write(pickle.dumps(self._work()))
+                answer.close()
+            finally:
+                os._exit(0)
+
+    def result(self) -> T:
+        if self._fork:
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                found: T = pickle.load(self._fork[1])
+                return found
+        return self._work()
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._fork:
+            pid, reply = self._fork
+            reply.close()
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)

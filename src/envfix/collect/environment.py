@@ -1,0 +1,55 @@
+"""Which environment the user means."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+
+from envfix.model.errors import InputError
+
+HINT = "give --python an interpreter, such as .venv/bin/python, or an environment's folder"
+
+
+def find_python(given: str | os.PathLike[str] | None, environ: Mapping[str, str]) -> tuple[str, str]:
+    """The executable and what chose it. Its symlink stays unresolved, because that is what makes a venv."""
+    if given is not None:
+        path = os.path.expanduser(given)
+        on_path = None if os.sep in path or os.path.exists(path) else shutil.which(path, path=environ.get("PATH"))
+        return _executable(on_path or path, "--python"), "--python"
+    if environ.get("VIRTUAL_ENV"):
+        return _executable(environ["VIRTUAL_ENV"], "VIRTUAL_ENV"), "VIRTUAL_ENV"
+    if environ.get("CONDA_PREFIX") and environ.get("CONDA_DEFAULT_ENV") != "base":
+        return _executable(environ["CONDA_PREFIX"], "CONDA_PREFIX"), "CONDA_PREFIX"
+    if os.path.isfile(".venv/pyvenv.cfg"):
+        return _executable(".venv", "./.venv"), "./.venv"
+    folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if not is_own_tool(folder)]
+    for name in ("python3", "python"):
+        if found := shutil.which(name, path=os.pathsep.join(folders)):
+            return os.path.abspath(found), "PATH"
+    raise InputError("no environment is active, and PATH has no python3", HINT)
+
+
+def is_own_tool(folder: str) -> bool:
+    """uvx and pipx put the environment that they made for envfix first on PATH."""
+    made_for_envfix = "/archive-v" in sys.prefix or any(
+        os.path.exists(os.path.join(sys.prefix, marker)) for marker in ("uv-receipt.toml", "pipx_metadata.json")
+    )
+    return made_for_envfix and os.path.realpath(os.path.dirname(folder)) == os.path.realpath(sys.prefix)
+
+
+def _executable(path: str, chosen_by: str) -> str:
+    if os.path.isdir(path):
+        names = ("bin/python", "bin/python3", "python", "python3", "Scripts/python.exe", "python.exe")
+        inside = [os.path.join(path, name) for name in names]
+        found = next((one for one in inside if os.path.lexists(one) and not os.path.isdir(one)), None)
+        if found is None:
+            raise InputError(f"the folder {path} (from {chosen_by}) holds no Python interpreter", HINT)
+        path = found
+    if os.path.islink(path) and not os.path.exists(path):
+        raise InputError(
+            f"the interpreter {path} links to {os.path.realpath(path)}, which is gone",
+            "put that Python back, or make the environment again",
+        )
+    if not os.path.exists(path):
+        raise InputError(f"there is no interpreter at {path} (from {chosen_by})", HINT)
+    return os.path.abspath(path)
