@@ -1,8 +1,11 @@
 """The `envfix` command. Starting the driver takes as long as loading envfix, so the two overlap."""
 
+import contextlib
 import gc
 import os
 import sys
+
+from envfix.model.errors import EnvfixError
 
 _PLAIN_FLAGS = {"--json", "--strict", "--quick", "--require-gpu"}
 
@@ -12,9 +15,13 @@ def _ask_early(arguments: list[str]) -> None:
     words = [word for word in arguments[1:] if word not in _PLAIN_FLAGS]
     plain = arguments[:1] in (["doctor"], ["verify"]) and (not words or (len(words) == 2 and words[0] == "--python"))
     if plain and sys.platform == "linux" and os.environ.keys().isdisjoint(("RANK", "SLURM_PROCID")):
-        from envfix.collect.questions import ask_early
+        from envfix.collect.questions import Questions
+        from envfix.probes.early import start_ptx_probe
 
-        ask_early(words[1] if words else None)
+        with contextlib.suppress(EnvfixError, OSError):  # the command will meet the same, and say so
+            asked = Questions(words[1] if words else None, os.environ, machine=True, early=True)
+            if arguments[0] == "verify":
+                start_ptx_probe(asked.executable, os.environ)
 
 
 def main() -> None:

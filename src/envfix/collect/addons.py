@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from envfix.collect.aside import Aside
 from envfix.collect.binaries import TAGGED, source_of
 from envfix.collect.linkage import TORCH_SYMBOL, Linkage
 from envfix.collect.loader import Found, Process
@@ -26,9 +27,17 @@ _LOADS_BY_HAND = re.compile(rb"CDLL\(|LoadLibrary\(|load_nvidia_dynamic_lib")
 _MOST_SOURCES = 3000
 
 
-def read_addons(reading: Reading, linkage: Linkage) -> Iterator[Addon]:
-    for name, paths in linkage.binaries.of.items():
-        package = reading.env.installed[name]
+def read_addons(reading: Reading, linkage: Linkage) -> list[Addon]:
+    libraries = linkage.binaries.of
+    names = sorted(libraries, key=lambda name: len(libraries[name]))
+    with Aside(lambda: list(_addons_among(names[::2], reading, linkage))) as half:
+        found = {one.name: one for one in (*_addons_among(names[1::2], reading, linkage), *half.result())}
+    return [found[name] for name in libraries if name in found]
+
+
+def _addons_among(names: list[str], reading: Reading, linkage: Linkage) -> Iterator[Addon]:
+    for name in names:
+        package, paths = reading.env.installed[name], linkage.binaries.of[name]
         files = {} if PART_OF_TORCH.match(name) else dict(_candidates(paths, linkage.process, reading.python.abi))
         chosen = [path for path, elf in files.items() if isinstance(elf, ElfError) or _uses_gpu_stack(elf)]
         addon = _Examination(reading, linkage, package, files, chosen).addon() if chosen else Addon(name)

@@ -15,7 +15,7 @@ from envfix.collect.interpreter import read_interpreter
 from envfix.collect.libraries import read_libraries
 from envfix.collect.network import read_network
 from envfix.collect.packages import read_packages
-from envfix.collect.questions import ask
+from envfix.collect.questions import Questions
 from envfix.collect.reading import Reading
 from envfix.collect.settings import read_settings
 from envfix.collect.shadows import read_shadows
@@ -50,7 +50,7 @@ def collect(
     files = files or SystemFiles()
     if machine and sys.platform != "linux":
         raise InputError("envfix can inspect only a Linux machine", "describe the target with --gpu and --driver")
-    questions = ask(python, environ, machine=machine)
+    questions = Questions(python, environ, machine=machine)
     try:
         interpreter, environ = read_interpreter(questions)
         host = read_host(files, environ)

@@ -12,6 +12,7 @@ from envfix.model.frozen import frozen
 from envfix.model.probes import Bandwidth, Status
 from envfix.model.snapshot import Snapshot
 from envfix.probes.child import Child, Ending, first_done
+from envfix.probes.early import LEAN_CONTEXT, start
 from envfix.problems.catalogue import Problem
 from envfix.problems.runtime import PROBE_CRASHED, PROBE_FAILED, PROBE_HUNG, WRONG_RESULT
 
@@ -81,7 +82,7 @@ class Bench:
         try:
             for arguments, variables in ranks:
                 environ = {**self.environ, **variables}
-                child = Child(
+                child = start(
                     [self.python], program, arguments, environ=environ, timeout=self.timeout, await_exit=exclusive
                 )
                 waiting.append(child)
@@ -110,7 +111,7 @@ class Bench:
             raise NotHere("two ranks cannot share a GPU in exclusive mode")
         # The user's own settings win, so that a wrong one fails here as it would in the job.
         own = {*self.environ, *(self.env.settings.nccl_conf if self.env.settings else ())}
-        defaults = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"} if shared else {}
+        defaults = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0", **LEAN_CONTEXT} if shared else {}
         if shared and self.env.variable("NCCL_SOCKET_FAMILY") == "AF_INET6":
             del defaults["NCCL_SOCKET_IFNAME"]  # NCCL never uses the IPv6 loopback address
         if shared and "NCCL_NET" not in own:

@@ -7,11 +7,12 @@ from envfix.matrix.store import load_matrix
 from envfix.matrix.torch import companion_names
 from envfix.model.arch import Arch, Capability
 from envfix.probes.bench import Bench, Device, NotHere, Outcome, probe
+from envfix.probes.early import LEAN_CONTEXT, PTX_VARIABLES
 
 
 @probe("ptx")
 def kernel_on_each_gpu(bench: Bench) -> Outcome:
-    outcome = bench.run("ptx")
+    outcome = bench.run("ptx", PTX_VARIABLES)
     bench.devices = tuple(
         Device(one["index"], Capability.parse(one["capability"]), one["exclusive"], one["free_bytes"])
         for one in outcome.result.get("devices", ())
@@ -24,7 +25,7 @@ def hopper_only_kernel(bench: Bench) -> Outcome:
     hoppers = [device.index for device in bench.free_devices() if Arch.parse("sm_90a").runs_on(device.capability)]
     if not hoppers:
         raise NotHere("no Hopper GPU")
-    return bench.run("sm90a", devices=hoppers)
+    return bench.run("sm90a", LEAN_CONTEXT, devices=hoppers)
 
 
 @probe("nccl")

@@ -17,10 +17,11 @@ from envfix.model.probes import ProbeResult, Verification
 from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import listed, without_credentials
+from envfix.probes import early
 from envfix.probes.bench import ROOM_FOR_ONE_PROBE, Bench, NotHere, Outcome, Probe
 from envfix.problems.runtime import PROBE_CRASHED, PROBE_HUNG
 
-DEFAULT_TIMEOUT = 180.0
+DEFAULT_TIMEOUT = early.DEFAULT_TIMEOUT
 _OUTPUT_SHOWN = 4000
 
 

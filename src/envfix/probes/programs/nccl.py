@@ -7,7 +7,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
 from .libcuda import Cuda
 from .rendezvous import publish, receive
-from .verdicts import expect
+from .verdicts import AFTERWARDS, expect
 
 WORDS = 1 << 14
 UINT32, SUM = 3, 0
@@ -58,5 +58,5 @@ def main(library: str, rank: int, ranks: int, device: int, meeting: str) -> dict
     nccl.call("ncclAllReduce", words, words, c_size_t(WORDS), UINT32, SUM, communicator, None)
     total = ranks * (ranks + 1) // 2
     expect(f"all-reduce on rank {rank}", cuda.download(words, WORDS), [word * total for word in range(WORDS)])
-    nccl.call("ncclCommDestroy", communicator)
+    AFTERWARDS.append(lambda: nccl.call("ncclCommDestroy", communicator))
     return {"detail": f"NCCL {nccl.version()} all-reduce"}

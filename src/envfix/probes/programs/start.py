@@ -28,7 +28,12 @@ def run(program: str, deadline: str, arguments: str) -> None:
     sys.stderr.flush()
     sys.stdout.write(MARK + json.dumps(result) + "\n")
     sys.stdout.flush()
-    os._exit(0)  # a library whose peers failed can hang in its destructors
+    try:
+        for step in verdicts.AFTERWARDS:
+            signal.alarm(10)
+            step()
+    finally:
+        os._exit(0)  # a library whose peers failed can hang in its destructors
 
 
 if __name__ == "__main__":

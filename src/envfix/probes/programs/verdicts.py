@@ -8,6 +8,9 @@ TYPE_CHECKING = False  # importing typing costs more than the smallest programs 
 if TYPE_CHECKING:
     from typing import Any
 
+AFTERWARDS: list[Any] = []
+"""Functions that tidy up once the result has been given, so that nobody waits for them."""
+
 
 class Skip(Exception):
     """The probe cannot run here, through no fault of the environment."""

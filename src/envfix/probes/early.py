@@ -1,0 +1,39 @@
+"""Children that are started before envfix has loaded, and handed to the first who asks for exactly the same."""
+
+import atexit
+import json
+from collections.abc import Mapping, Sequence
+
+from envfix.probes.child import Child
+
+DEFAULT_TIMEOUT = 180.0
+LEAN_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+"""Halves the time that a context takes to make, for a program with one stream."""
+PTX_VARIABLES = {**LEAN_CONTEXT, "CUDA_CACHE_DISABLE": "1", "CUDA_CACHE_PATH": ""}
+
+_unclaimed: dict[str, Child] = {}
+
+
+def start(
+    python: Sequence[str],
+    program: str,
+    arguments: Mapping[str, object],
+    *,
+    environ: Mapping[str, str],
+    timeout: float,
+    await_exit: bool = True,
+    early: bool = False,
+) -> Child:
+    key = json.dumps([python, program, arguments, dict(environ), timeout], sort_keys=True)
+    child = _unclaimed.pop(key, None)
+    child = child or Child(python, program, arguments, environ=environ, timeout=timeout, await_exit=await_exit)
+    if early:
+        _unclaimed[key] = child
+        atexit.register(child.stop)
+    return child
+
+
+def start_ptx_probe(python: str, environ: Mapping[str, str]) -> None:
+    """It gives its contexts back before it answers, so that even an exclusive GPU need not wait for its exit."""
+    variables = {**environ, **PTX_VARIABLES}
+    start([python], "ptx", {}, environ=variables, timeout=DEFAULT_TIMEOUT, await_exit=False, early=True)

@@ -1,0 +1,81 @@
+"""What runs side by side for speed gives the results that it would give in turn."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import envfix
+from envfix.probes import suite
+from kit.hardware import driver_libraries
+from kit.wheels import TORCH_INIT, torch_wheel
+
+ASIDE = """
+import os, threading
+from envfix.collect.aside import Aside
+me = os.getpid()
+{before}
+with Aside(lambda: {work}) as aside:
+    print(aside.result())
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("before", "work", "said"),
+    [
+        ("", "os.getpid() == me", "False"),
+        ("threading.Thread(target=threading.Event().wait, daemon=True).start()", "os.getpid() == me", "True"),
+        ("", "os.getpid() == me or os.kill(os.getpid(), 9)", "True"),
+        ("", "1 / 0", "ZeroDivisionError: division by zero"),
+    ],
+)
+def test_work_aside_is_done_here_where_a_fork_is_unsafe_or_fails(before, work, said):
+    done = subprocess.run(
+        [sys.executable, "-c", ASIDE.format(before=before, work=work)], capture_output=True, text=True
+    )
+    assert (done.stdout + done.stderr).splitlines()[-1] == said
+
+
+def test_one_core_finds_the_same(broken):
+    alone = broken.envfix("snapshot", preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])).json
+    both = broken.envfix("snapshot").json
+    assert {**alone, "network": None} == {**both, "network": None}
+
+
+@pytest.mark.usefixtures("no_driver")
+@pytest.mark.parametrize(
+    ("arguments", "starts"),
+    [(["doctor"], 1), (["verify", "--quick"], 2), (["doctor", "--gpu=H100"], 0), (["doctor", "--help"], 0)],
+)
+def test_the_driver_is_started_no_more_often_than_needed(venv, tmp_path, arguments, starts):
+    log = tmp_path / "starts"
+    log.touch()
+    folder = driver_libraries(tmp_path / "driver", INIT=f'system("echo >>{log}")', MAJOR=8)
+    assert venv.envfix(*arguments, env={"LD_LIBRARY_PATH": folder}).status == 0
+    assert len(log.read_text()) == starts
+
+
+def test_a_probe_that_ran_beside_a_failed_import_does_not_count(venv, tmp_path, monkeypatch):
+    torch_wheel(tmp_path, "2.6.0", "cu124", files={"torch/__init__.py": TORCH_INIT + "raise ImportError('no')"})
+    venv.install("torch", links=tmp_path)
+    monkeypatch.setattr(suite, "_at_once", lambda *_: 8)
+    result = envfix.verify(venv.path, only=["gloo"])
+    assert [(one.name, one.status) for one in result.probes] == [("import", "failed"), ("gloo", "skipped")]
+    assert [one.subject for one in result.findings if one.id == "probe-failed"] == ["import"]
+
+
+def test_a_second_doctor_in_one_process_sees_a_change(venv, wheels):
+    def errors():
+        return {one.id for one in envfix.doctor(envfix.Target(python=venv.path, gpus=["A100@550"])).of("error")}
+
+    venv.install("torch==2.6.0", links=wheels)
+    assert errors() == set()
+    library = next(venv.site.glob("torch/lib/libtorch_python.so"))
+    whole, status = library.read_bytes(), library.stat()
+    library.write_bytes(bytes(len(whole)))
+    os.utime(library, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert errors() != set()
+    library.write_bytes(whole)
+    assert errors() == set()
