@@ -182,17 +182,17 @@ def test_an_old_library_on_the_path_is_blamed_rather_than_the_addon(small, tmp_p
 @pytest.mark.parametrize(
     ("built", "torch", "cuda", "expected"),
     [
-        (True, "2.4", "12.4", ["addon-torch-mismatch"]),
-        (True, "2.5", "12.1", ["addon-cuda-mismatch"]),
+        (True, "2.4", "12.4", ["deepspeed-ops-mismatch"]),
+        (True, "2.5", "12.1", ["deepspeed-ops-mismatch"]),
         (True, "2.5", "12.4", []),
         (False, "0.0", "0.0", []),
     ],
 )
 def test_deepspeeds_prebuilt_ops_insist_on_their_torch(small, built, torch, cuda, expected):
-    info = f"installed_ops={{'async_io': False, 'fused_adam': {built}}}\ntorch_info={{'version': '{torch}', "
-    info += f"'bf16_support': True, 'cuda_version': '{cuda}', 'nccl_version': '2.21', 'hip_version': '0.0'}}\n"
+    info = f"version='0.19.5'\ninstalled_ops={{'async_io': False, 'fused_adam': {built}}}\n"
+    info += f"torch_info={{'version': '{torch}', 'cuda_version': '{cuda}', 'nccl_version': '2.21'}}\n"
     venv = small("deepspeed", {"deepspeed/git_version_info_installed.py": info}, "0.19.5")
-    assert [name for _, name in faults(examine(venv)[1]) if name.startswith("addon-")] == expected
+    assert [name for _, name in faults(examine(venv)[1]) if name.startswith(("addon-", "deepspeed-ops"))] == expected
 
 
 @pytest.mark.large

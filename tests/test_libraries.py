@@ -198,6 +198,15 @@ def test_a_compat_folder_that_does_not_fit_the_driver(gpu_machine, driver, tmp_p
     assert (faults(alone), alone.findings[0].fix.kind) == ([("error", "driver-shadowed")], "manual")
 
 
+def test_a_compat_library_says_which_drivers_it_serves(gpu_machine, driver, tmp_path):
+    def served(folder, version):
+        (finding,) = gpu_machine(compat(tmp_path / folder / "compat", version, INIT=803), driver).of("error")
+        return [one.text for one in finding.evidence if one.label == "serves"]
+
+    assert served("a", "575.57.08") == ["driver 535, 550, 560, 565, 570, 575"]
+    assert served("b", "590.44.01") == []
+
+
 @pytest.mark.parametrize("code", [0, 100])
 def test_forward_compatibility_is_not_blamed(gpu_machine, driver, tmp_path, code):
     report = gpu_machine(compat(tmp_path / "compat", "590.44.01", INIT=code), driver)

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 
 from envfix.checks.companions import companion_fault
+from envfix.checks.deepspeed import prebuilt_ops_suit_torch
 from envfix.checks.engine import Findings, check
 from envfix.checks.facts import capabilities
 from envfix.checks.libraries import newer_system_library
@@ -18,7 +19,6 @@ from envfix.model.findings import Evidence, Finding, Fix, Intent
 from envfix.model.libraries import CUDA_LIBRARY, TORCH_LIBRARY, Addon, LinkFault, cuda_major
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
-from envfix.model.versions import series
 from envfix.problems.libraries import (
     ADDON_ABI_MISMATCH,
     ADDON_CORRUPT,
@@ -48,7 +48,7 @@ def addons_fit(env: Snapshot, matrix: Matrix) -> Findings:
         package = env.installed.get(addon.name)
         if package is None or _told_elsewhere(env, matrix, package, addon):
             continue
-        verdicts = (judge(env, matrix, package, addon) for judge in (_refuses_torch, _unloadable, _glibc, _gpu_code))
+        verdicts = (judge(env, matrix, package, addon) for judge in (_unloadable, _glibc, _gpu_code))
         if finding := next(filter(None, verdicts), None):
             row = recipe(matrix, addon.name)
             yield replace(finding, subject=addon.name, severity="warning" if row and row.optional else finding.severity)
@@ -58,26 +58,9 @@ def _told_elsewhere(env: Snapshot, matrix: Matrix, package: Package, addon: Addo
     shadows = env.files.shadows if env.files else ()
     return (
         companion_fault(env, matrix, package) is not None
+        or (package.name == "deepspeed" and any(prebuilt_ops_suit_torch.run(env, matrix)))
         or any({"torch", package.name} & set(shadow.packages) for shadow in shadows)
         or any(damaged_install(env, fault.library) for fault in addon.faults)
-    )
-
-
-def _refuses_torch(env: Snapshot, matrix: Matrix, package: Package, addon: Addon) -> Finding | None:
-    torch = env.torch
-    if torch is None or addon.built_for_torch is None:
-        return None
-    if addon.built_for_torch != series(torch.version):
-        problem, built = ADDON_TORCH_MISMATCH, f"torch {addon.built_for_torch}"
-    elif addon.built_for_cuda and torch.cuda and addon.built_for_cuda != torch.cuda:
-        problem, built = ADDON_CUDA_MISMATCH, f"CUDA {addon.built_for_cuda}"
-    else:
-        return None
-    return problem.found(
-        f"the prebuilt ops of {package} refuse torch {torch}",
-        Evidence(f"built for {built}", package.source),
-        fix=_rebuild(env, matrix, package, addon),
-        detail="Ops that were compiled at install time load only under the same torch and CUDA, to the minor version.",
     )
 
 

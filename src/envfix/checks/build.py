@@ -110,15 +110,11 @@ def nvrtc_knows_gpus(env: Snapshot, matrix: Matrix) -> Findings:
             )
 
 
-def triton_of(env: Snapshot) -> Package | None:
-    return env.installed.get("triton") or env.installed.get("pytorch-triton")
-
-
 @check(
     TRITON_NEEDS_DRIVER, TRITON_LACKS_GPU, TRITON_PATH_WRONG, unless=[DRIVER_TOO_OLD, NO_GPU_CODE], judges_build=True
 )
 def triton_suits_target(env: Snapshot, matrix: Matrix) -> Findings:
-    triton = triton_of(env)
+    triton = env.triton
     if triton is None or triton.release is None or not cuda_torch(env):
         return
     for gpu, capability in gpu_kinds(env):

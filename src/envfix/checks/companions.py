@@ -4,7 +4,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envfix.checks.engine import Findings, check, known
-from envfix.checks.facts import torch_of
+from envfix.checks.facts import rules_out, torch_of
 from envfix.checks.nccl_defects import nccl_would_not_serve
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Release, companion, companion_fits, companion_names, release, released_with
@@ -47,11 +47,9 @@ def companion_fault(env: Snapshot, matrix: Matrix, package: Package) -> tuple[Se
 
 def _release_fault(env: Snapshot, matrix: Matrix, package: Package, torch: Torch) -> tuple[Severity, str] | None:
     for requirement in package.needs(env.markers, on="torch"):
-        pin = exact_pin(requirement)
-        same_series = pin is not None and series(pin) == series(torch.version) and not pin.is_devrelease
-        if not same_series and not requirement.specifier.contains(torch.version, prereleases=True):
+        if rules_out(requirement, torch):
             return "error", f"it is built for torch{requirement.specifier}"
-        if pin is not None:
+        if exact_pin(requirement) is not None:
             return None
     if package.release and companion_fits(matrix, package.name, package.release, torch.version) is False:
         paired = released_with(matrix, package.name, package.release)

@@ -84,7 +84,7 @@ def _suffixed_archs(env: Snapshot, matrix: Matrix) -> list[str]:
     """The official build for the target's platform counts too: the files here may be another platform's, or absent."""
     torch, package = known(env.torch, "torch's build"), env.installed.get("torch")
     official = package is None or package.origin == "index"
-    build = build_of(matrix, torch, env.host.platform or "linux-x86_64") if official else None
+    build = build_of(matrix, torch, env.host.likely_platform) if official else None
     if torch.archs is None and (build is None or build.torch.archs is None):
         raise Undecided("torch's list of architectures is not known")
     archs = (*(torch.archs or ()), *(build.torch.archs or () if build else ()))
@@ -202,6 +202,7 @@ def prebuilt_ops_suit_torch(env: Snapshot, matrix: Matrix) -> Findings:
             fix=Fix(
                 "manual", "install DeepSpeed again, so that its ops compile for this torch at first use", (command,)
             ),
+            subject="deepspeed",
         )
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from envfix.checks.engine import Findings, check, known
 from envfix.checks.facts import capabilities, driver_evidence, gpu_kinds
+from envfix.checks.setting import targets_nvidia
 from envfix.checks.shadows import detour_fix, offender, winner_evidence
-from envfix.matrix.cuda import branch_for, generation
+from envfix.matrix.cuda import ForwardCompat, branch_for, generation, toolkit
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Fix
 from envfix.model.libraries import LIBCUDA, NVML, Library
-from envfix.model.machine import Driver, DriverCall
+from envfix.model.machine import MODULE_FILE, Driver, DriverCall
 from envfix.model.snapshot import Snapshot
 from envfix.model.versions import parse_version
 from envfix.problems.driver import (
@@ -32,7 +33,6 @@ CUDA_NO_DEVICE = 100
 CUDA_DEVICE_ERRORS = (CUDA_NO_DEVICE, 101)
 CUDA_DRIVER_MISMATCHES = (803, 804)
 NVML_VERSION_MISMATCH = 18
-_MODULE_FILE = "/proc/driver/nvidia/version"
 _SHADOWS = (DRIVER_STUB, DRIVER_SHADOWED)
 
 
@@ -43,13 +43,9 @@ def driver_fix(env: Snapshot, matrix: Matrix, at_least: int = 0) -> Fix:
     return install_driver(env.host, branch_for(matrix, gpus, at_least), open_module=open_module)
 
 
-def _wants_cuda(env: Snapshot) -> bool:
-    return env.torch is None or env.torch.backend not in ("rocm", "xpu")
-
-
 @check(NO_GPU)
 def has_gpu(env: Snapshot, matrix: Matrix) -> Findings:
-    if env.origin == "live" and not known(env.gpus, "the GPU") and _wants_cuda(env):
+    if env.origin == "live" and not known(env.gpus, "the GPU") and targets_nvidia(env):
         yield NO_GPU.found("this machine shows no NVIDIA GPU")
 
 
@@ -57,7 +53,7 @@ def _impostors(env: Snapshot) -> Iterator[tuple[Library, DriverCall]]:
     """The driver's libraries whose call failed because another file stands in their place."""
     driver = env.driver or Driver()
     no_module = driver.module_loaded is False and not env.host.wsl
-    if no_module or not (env.gpus or driver.module_loaded) or not _wants_cuda(env):
+    if no_module or not (env.gpus or driver.module_loaded) or not targets_nvidia(env):
         return
     for soname, call in ((LIBCUDA, driver.cuda_init), (NVML, _nvml_call(env))):
         library = env.library(soname)
@@ -106,13 +102,24 @@ def drivers_own_libraries_load(env: Snapshot, matrix: Matrix) -> Findings:
         else:
             which = "compat" if library.in_compat_folder else "stray"
             problem, title = DRIVER_SHADOWED, f"a {which} {library.soname} that does not fit the driver comes first"
+            evidence += _branches_served(env, matrix, library)
         yield problem.found(title, *evidence, fix=detour_fix(env, library), subject=subject)
+
+
+def _branches_served(env: Snapshot, matrix: Matrix, library: Library) -> Iterator[Evidence]:
+    """A compat libcuda bears the number of the driver that came with its toolkit."""
+    if not (library.in_compat_folder and library.version and env.driver and env.driver.version):
+        return
+    for row in matrix.rows(ForwardCompat):
+        made = toolkit(matrix, row.cuda)
+        if made and made.branch == library.version.major and env.driver.version.branch not in row.host_branches:
+            yield Evidence(f"driver {', '.join(map(str, row.host_branches))}", f"cuda-compat {row.cuda}", "serves")
 
 
 @check(DRIVER_MISSING, unless=_SHADOWS)
 def gpu_has_driver(env: Snapshot, matrix: Matrix) -> Findings:
     driver = env.driver or Driver()
-    if not env.gpus or driver.cuda_init is None or driver.works or not _wants_cuda(env):
+    if not env.gpus or driver.cuda_init is None or driver.works or not targets_nvidia(env):
         return
     no_library = driver.cuda_init.outcome == "no-library"
     gpu = Evidence(str(env.gpus[0]), env.gpus[0].pci_address or "")
@@ -150,7 +157,7 @@ def module_matches_libraries(env: Snapshot, matrix: Matrix) -> Findings:
             summary = "remove the NVIDIA driver packages from the image" if env.host.container else ""
             yield DRIVER_MISMATCH.found(
                 "the driver's kernel module and its library differ",
-                Evidence(f"kernel module {module or 'of unknown version'}", _MODULE_FILE),
+                Evidence(f"kernel module {module or 'of unknown version'}", MODULE_FILE),
                 Evidence(f"library {library or 'of another version'}", call.library or ""),
                 fix=Fix("manual", f"{summary}; if it has none, reboot the host")
                 if summary
@@ -192,7 +199,7 @@ def module_flavour_suits_gpus(env: Snapshot, matrix: Matrix) -> Findings:
         if row and row.kernel_module not in ("either", flavour):
             yield KERNEL_MODULE_FLAVOUR.found(
                 f"{gpu} needs the {row.kernel_module} kernel module",
-                Evidence(f"the {flavour} kernel module", _MODULE_FILE),
+                Evidence(f"the {flavour} kernel module", MODULE_FILE),
                 fix=driver_fix(env, matrix),
                 subject=capability.sm,
             )
@@ -223,7 +230,7 @@ def driver_answers(env: Snapshot, matrix: Matrix) -> Findings:
 )
 def cuda_starts(env: Snapshot, matrix: Matrix) -> Findings:
     call = env.driver.cuda_init if env.driver else None
-    if not env.gpus or call is None or call.outcome not in ("error", "crash") or not _wants_cuda(env):
+    if not env.gpus or call is None or call.outcome not in ("error", "crash") or not targets_nvidia(env):
         return
     if call.code == CUDA_NO_DEVICE and "CUDA_VISIBLE_DEVICES" in (env.variables or {}):
         return

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envfix.checks.engine import Undecided, known
@@ -14,8 +15,9 @@ from envfix.model.findings import Evidence, Fix, Intent
 from envfix.model.job import Feature
 from envfix.model.libraries import NCCL
 from envfix.model.machine import Driver, Gpu
-from envfix.model.packages import Torch
+from envfix.model.packages import Torch, exact_pin
 from envfix.model.snapshot import Snapshot
+from envfix.model.versions import series
 
 _NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "GROUP_WORLD_SIZE", "PET_NNODES")
 _RECORDER_SWITCHES = (
@@ -52,8 +54,15 @@ def torch_archs(env: Snapshot, matrix: Matrix, torch: Torch) -> tuple[Arch, ...]
     """From its files; for a pasted report, from the matrix."""
     if torch.archs is not None or env.origin != "text":
         return torch.archs
-    build = build_of(matrix, torch, env.host.platform or "linux-x86_64")
+    build = build_of(matrix, torch, env.host.likely_platform)
     return build.torch.archs if build else None
+
+
+def rules_out(requirement: Requirement, torch: Torch) -> bool:
+    """Whether a binary that asks this of torch is built for another. Patch releases keep their interface."""
+    pin = exact_pin(requirement)
+    same_series = pin is not None and series(pin) == series(torch.version) and not pin.is_devrelease
+    return not same_series and not requirement.specifier.contains(torch.version, prereleases=True)
 
 
 def gpu_kinds(env: Snapshot) -> Iterator[tuple[Gpu, Capability]]:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from envfix.checks.setting import leading_number, set_to
+from envfix.checks.setting import c_number, leading_number, set_to
 from envfix.model.findings import Fix, FixKind, Scope
 from envfix.model.frozen import frozen
 from envfix.model.snapshot import Snapshot
@@ -34,11 +34,8 @@ class NameList:
 
 
 def number(env: Snapshot, name: str) -> int | None:
-    """None where NCCL would keep its default. Like strtoll, it stops at the first stray character."""
-    digits = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,15}|0[0-7]{0,18}|[0-9]{1,18})", env.variable(name) or "")
-    if digits is None:
-        return None
-    return int(digits[1] + digits[2], 16 if "x" in digits[2].lower() else 8 if digits[2][0] == "0" else 10)
+    """None where NCCL would keep its default."""
+    return c_number(env.variable(name) or "")
 
 
 def without_stray_characters(value: str) -> str:

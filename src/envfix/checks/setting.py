@@ -68,6 +68,15 @@ def leading_number(value: str) -> int | None:
     return int(match[0]) if match else None
 
 
+def c_number(value: str) -> int | None:
+    """The same for strtoll with any base, as NCCL calls it."""
+    match = re.match(r"\s*([+-]?)(?:0[xX]([0-9a-fA-F]{1,16})|(0[0-7]{0,22})|([0-9]{1,19}))", value, re.ASCII)
+    if match is None:
+        return None
+    sign, *forms = match.groups()
+    return next(int(sign + digits, base) for digits, base in zip(forms, (16, 8, 10), strict=True) if digits)
+
+
 def respelt(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
     """The one choice that `word` evidently stands for."""
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from envfix.checks.build import triton_of
 from envfix.checks.buildable import extension_obstacles, missing_compiler, missing_python_h, missing_setuptools, unset
 from envfix.checks.deepspeed import compile_targets, compiles_ops, deepspeed_release
 from envfix.checks.engine import Findings, Undecided, check
@@ -80,7 +79,7 @@ def _for_deepspeed(env: Snapshot, matrix: Matrix, obstacles: tuple[Finding, ...]
 
 def _for_triton(env: Snapshot, tools: Toolchain) -> Findings:
     """torch brings Triton whether or not the job uses it, so only a wrong CC, which shows intent, is an error."""
-    if not triton_of(env):
+    if not env.triton:
         return
     user, compiler = "Triton and torch.compile", tools.triton_cc
     if compiler and not compiler.path and (compiler.variable or env.gpus):
@@ -107,7 +106,7 @@ def _for_any_build(env: Snapshot, tools: Toolchain, obstacles: tuple[Finding, ..
 @check(TRITON_PATH_WRONG)
 def tritons_paths_exist(env: Snapshot, matrix: Matrix) -> Findings:
     tools, variables = env.toolchain, env.variables or {}
-    if tools is None or env.origin != "live" or not triton_of(env):
+    if tools is None or env.origin != "live" or not env.triton:
         return
     for name, release in tools.ptxas.items():
         if release is None:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envfix.checks.engine import Findings, Undecided, check, known
-from envfix.checks.facts import needs, torch_of
+from envfix.checks.facts import needs, rules_out, torch_of
 from envfix.matrix.comms import TorchcommsReleases, row_for
 from envfix.matrix.store import Matrix
 from envfix.matrix.torch import WheelIndex
 from envfix.model.comms import DEFAULT_TOPOLOGY_FILE, TopologyFile, switched_on
 from envfix.model.findings import Evidence, Finding, Fix, Severity, VariableChange
-from envfix.model.packages import Package, Torch, exact_pin
+from envfix.model.packages import Package, Torch
 from envfix.model.snapshot import Snapshot
-from envfix.model.versions import cuda_of, series
+from envfix.model.versions import cuda_of
 from envfix.problems.comms import CTRAN_OFF, CTRAN_TOPOLOGY, TORCHCOMMS_MISMATCH, TORCHCOMMS_PLACEHOLDER
 
 _ENABLE, _PATH, _IGNORE = "NCCL_CTRAN_ENABLE", "NCCL_TOPO_FILE_PATH", "NCCL_IGNORE_TOPO_LOAD_FAILURE"
@@ -54,9 +54,7 @@ def torchcomms_fits_torch(env: Snapshot, matrix: Matrix) -> Findings:
 
 def _built_for_another(env: Snapshot, package: Package, torch: Torch) -> Iterator[str]:
     for requirement in package.needs(env.markers, on="torch"):
-        pin = exact_pin(requirement)
-        same_series = pin is not None and series(pin) == series(torch.version) and not pin.is_devrelease
-        if not same_series and not requirement.specifier.contains(torch.version, prereleases=True):
+        if rules_out(requirement, torch):
             yield f"it is built for torch{requirement.specifier}"
     own = cuda_of(package.version.partition("+")[2])
     if own and (torch.backend == "cpu" or (torch.cuda and torch.cuda.major != own.major)):

@@ -3,14 +3,13 @@
 import re
 
 from envfix.checks.engine import Findings, check
-from envfix.checks.setting import bare, names_set, respelt, set_to, shown, switch, targets_nvidia, version_of
+from envfix.checks.setting import bare, c_number, names_set, respelt, set_to, shown, switch, targets_nvidia, version_of
 from envfix.matrix.store import Matrix
 from envfix.matrix.variables import Minimum, ValueRule, known_names
 from envfix.model.findings import Evidence
 from envfix.model.snapshot import Snapshot
 from envfix.problems.variables import VARIABLE_IGNORED, VARIABLE_INVALID
 
-_C_NUMBER = re.compile(r"\s*([+-]?)(?:0[xX]([0-9a-fA-F]{1,16})|(0[0-7]{0,22})|([0-9]{1,19}))", re.ASCII)
 _SIZE = re.compile(r"([0-9]{1,9}) ?([KMG])(i?B)?", re.I)
 
 
@@ -55,19 +54,11 @@ def values_are_understood(env: Snapshot, matrix: Matrix) -> Findings:
             )
 
 
-def _strtoll(value: str) -> int | None:
-    match = _C_NUMBER.match(value)
-    if match is None:
-        return None
-    sign, *forms = match.groups()
-    return next(int(sign + digits, base) for digits, base in zip(forms, (16, 8, 10), strict=True) if digits)
-
-
 def _number_meant(value: str) -> int | None:
     if size := _SIZE.fullmatch(bare(value)):
         return int(size[1]) << 10 * ("KMG".index(size[2].upper()) + 1)
     state = switch(value)
-    return _strtoll(bare(value)) if state is None else int(state)
+    return c_number(bare(value)) if state is None else int(state)
 
 
 @check(VARIABLE_IGNORED, VARIABLE_INVALID)
@@ -78,7 +69,7 @@ def nccl_reads_its_numbers(env: Snapshot, matrix: Matrix) -> Findings:
         value, row = env.variable(name), known_names(matrix).get(name)
         if not value or row is None or not row.numeric or not row.covers(version):
             continue
-        read, meant = _strtoll(value) or 0, _number_meant(value)
+        read, meant = c_number(value) or 0, _number_meant(value)
         least = next((one.least for one in matrix.rows(Minimum) if one.name == name and one.covers(version)), 0)
         crashes = 0 <= read < least
         if read == meant and not crashes:

@@ -14,6 +14,7 @@ from envfix.collect.binaries import TAGGED, source_of
 from envfix.collect.linkage import TORCH_SYMBOL, Linkage
 from envfix.collect.loader import Found, Process
 from envfix.collect.reading import Reading
+from envfix.collect.toolchain import read_deepspeed_ops
 from envfix.formats.elf import Elf, ElfError, NotElfError
 from envfix.formats.fatbin import SECTION, gpu_code
 from envfix.model.arch import Arch
@@ -187,14 +188,6 @@ def _glibc(elf: Elf) -> Version:
 
 
 def _with_recorded_build(addon: Addon, package: Package) -> Addon:
-    """DeepSpeed notes the torch that its ops were built with, and refuses to load them under another."""
-    try:
-        with open(f"{package.location}/deepspeed/git_version_info_installed.py", errors="replace") as file:
-            source = file.read(1 << 16)
-    except OSError:
-        return addon
-    if not re.search(r"^installed_ops\s*=.*\bTrue\b", source, re.M):
-        return addon
-    found = dict(re.findall(r"['\"](version|cuda_version)['\"]: ['\"]([1-9][0-9]*\.[0-9]+)", source))
-    torch, cuda = (parse_version(found.get(key, "")) for key in ("version", "cuda_version"))
-    return replace(addon, links_torch=True, built_for_torch=torch, built_for_cuda=cuda)
+    """DeepSpeed's prebuilt ops tie it to a torch, even where none of its binaries shows that."""
+    ops = read_deepspeed_ops(package.location)
+    return replace(addon, links_torch=True, built_for_torch=ops.torch, built_for_cuda=ops.cuda) if ops else addon

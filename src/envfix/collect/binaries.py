@@ -8,11 +8,11 @@ from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from envfix.formats.binary import contents_of
+from envfix.formats.distinfo import is_library
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
 
-_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 TAGGED = re.compile(r"\.(cpython-(\d+t?)[\w-]*|abi3)\.so$")
 """How the file name of an extension module ends."""
 _RECORDED = re.compile(rb"\.so(?:\.\d+)*(?=\"?,)")
@@ -96,4 +96,4 @@ def _built_in(root: str, modules: list[str]) -> Iterator[str]:
     for module in modules:
         for folder, folders, files in os.walk(f"{root}/{module}"):
             folders[:] = [name for name in folders if name.isidentifier() and name not in ("__pycache__", "build")]
-            yield from (f"{folder}/{name}" for name in files if _LIBRARY.search(name))
+            yield from (f"{folder}/{name}" for name in files if is_library(name))

@@ -13,7 +13,7 @@ from envfix.collect.binaries import import_roots
 from envfix.collect.limits import holds_capability
 from envfix.collect.loader import Disk, Found, Process
 from envfix.collect.reading import Reading
-from envfix.collect.sysfs import SystemFiles
+from envfix.collect.sysfs import SystemFiles, names_in
 from envfix.collect.torch_load import TorchLoad
 from envfix.formats.constants import holds_text, local_constant
 from envfix.formats.elf import Elf, ElfError
@@ -65,7 +65,7 @@ def _nvshmem(reading: Reading, process: Process, host: Found) -> Nvshmem:
     # The number after a plugin's name changes with the release, so the names come from the likely folders.
     folders = [os.path.dirname(path) for path in (host.path, os.path.realpath(host.path))]
     folders += path_entries(reading.environ.get("LD_LIBRARY_PATH", ""))
-    files = [f"{folder}/{name}" for folder in folders for name in SystemFiles().names(folder) or ()]
+    files = [f"{folder}/{name}" for folder in folders for name in names_in(folder)]
     plugins: dict[str, tuple[str, ...]] = {}
     for path in [*files, *process.disk.cache]:
         match = _PLUGIN.fullmatch(os.path.basename(path))

@@ -8,11 +8,10 @@ from envfix.collect.sysfs import SystemFiles
 from envfix.matrix.gpus import capability_of, gpu_by_pci_id
 from envfix.matrix.store import Matrix
 from envfix.model.codec import decode
-from envfix.model.machine import Driver, DriverCall, Gpu
+from envfix.model.machine import MODULE_FILE, Driver, DriverCall, Gpu
 from envfix.model.versions import DriverVersion, parse_version
 from envfix.probes.child import Ending
 
-_MODULE_FILE = "/proc/driver/nvidia/version"
 _PCI = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"
 _DISPLAY_CLASSES = ("0x0300", "0x0302")
@@ -23,14 +22,14 @@ def read_driver(
     by_nvml: Ending, by_cuda: Ending, files: SystemFiles, matrix: Matrix
 ) -> tuple[tuple[Gpu, ...] | None, Driver]:
     (nvml_call, nvml), (cuda_call, cuda) = _answer(by_nvml), _answer(by_cuda)
-    banner = files.read(_MODULE_FILE)
+    banner = files.read(MODULE_FILE)
     module = _version_in(banner or "")
     reported = _version_in(nvml.get("version") or "")
     modules = files.read("/proc/modules")
     loaded = None if modules is None else {line.partition(" ")[0] for line in modules.splitlines()}
     driver = Driver(
         version=module or reported,
-        source=_MODULE_FILE if module else "NVML" if reported else "",
+        source=MODULE_FILE if module else "NVML" if reported else "",
         cuda=parse_version(cuda.get("cuda", "")),
         module_loaded=True if banner is not None else None if loaded is None else "nvidia" in loaded,
         module_version=module,

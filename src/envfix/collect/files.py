@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from envfix.collect.reading import Reading
 from envfix.collect.records import audit_folder
 from envfix.collect.shadows import read_shadows
+from envfix.collect.sysfs import names_in
 from envfix.model.files import CondaClaim, Damage, FileAudit, Leftover
 from envfix.model.packages import Package
 
@@ -41,24 +42,17 @@ def _damage(reading: Reading) -> Iterator[Damage]:
             yield from audit_folder(packages, audited, reading.matrix)
 
 
-def _names(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 def _leftover(site: str) -> Leftover | None:
     """NVIDIA's wheels share one folder, so pip renames theirs inside it."""
-    folders = ["", "nvidia/", *(f"nvidia/{name}/" for name in _names(f"{site}/nvidia") if not name.startswith("~"))]
-    paths = [folder + name for folder in folders for name in _names(f"{site}/{folder}") if _STASHED.fullmatch(name)]
+    folders = ["", "nvidia/", *(f"nvidia/{name}/" for name in names_in(f"{site}/nvidia") if not name.startswith("~"))]
+    paths = [folder + name for folder in folders for name in names_in(f"{site}/{folder}") if _STASHED.fullmatch(name)]
     return Leftover(site, tuple(paths)) if paths else None
 
 
 def _conda_claims(reading: Reading) -> Iterator[CondaClaim]:
     """Conda's names differ from PyPI's, so a likely name is confirmed by the metadata that the record lists."""
     folder = os.path.join(reading.python.prefix, "conda-meta")
-    for filename in _names(folder):
+    for filename in names_in(folder):
         if not filename.endswith(".json") or filename.count("-") < 2:
             continue
         name, version, _ = filename.rsplit("-", 2)

@@ -15,6 +15,7 @@ from envfix.collect.torch_load import TorchLoad
 from envfix.formats.elf import Elf, ElfError
 from envfix.formats.fatbin import gpu_code
 from envfix.model.libraries import CUDA_LIBRARY, DRIVER_LIBRARIES, NCCL, NVSHMEM, Library, Linking
+from envfix.model.machine import MODULE_FILE
 
 
 def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linking | None]:
@@ -30,7 +31,7 @@ def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linkin
         for path in linkage.binaries.named(name)[:1] if name not in winners else ():
             if found := linkage.process.fork().open(path):
                 winners[name] = found
-    detours = Detours(linkage, reading.files.read("/proc/driver/nvidia/version") or "")
+    detours = Detours(linkage, reading.files.read(MODULE_FILE) or "")
     libraries = [_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values())]
     modules = {name: modules_of(env.installed[name], paths) for name, paths in linkage.binaries.of.items()}
     return tuple(map(detours.added_to, libraries)), Linking(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from envfix.formats.binary import contents_of
 from envfix.formats.elf import Elf, ElfError, OtherPlatformError
 from envfix.formats.ld_cache import parse_ld_cache
 from envfix.model.libraries import Via, path_entries, preload_entries
@@ -41,20 +42,13 @@ class Disk:
                 self._read[path] = error
         return self._read[path]
 
-    def _configured(self, name: str) -> bytes:
-        try:
-            with open(f"/etc/{name}", "rb") as file:
-                return file.read()
-        except OSError:
-            return b""
-
     @cached_property
     def cache(self) -> dict[str, list[str]]:
-        return parse_ld_cache(self._configured("ld.so.cache")) if self.knows_system else {}
+        return parse_ld_cache(contents_of("/etc/ld.so.cache")) if self.knows_system else {}
 
     @cached_property
     def preloads(self) -> list[str]:
-        return preload_entries(re.sub(r"#.*", "", os.fsdecode(self._configured("ld.so.preload"))))
+        return preload_entries(re.sub(r"#.*", "", os.fsdecode(contents_of("/etc/ld.so.preload"))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from envfix.collect.records import share_intact
 from envfix.collect.torch import version_in_folder
+from envfix.formats.binary import contents_of
 from envfix.formats.distinfo import read_headers
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Origin, Package
@@ -83,11 +84,7 @@ def _read(folder: str, entry: str, conda: dict[str, list[str]]) -> Package:
 
 
 def _text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
+    return contents_of(path).decode(errors="replace")  # whole, since a record of conda's can have megabytes
 
 
 def _origin(package: Package, conda_records: Collection[str]) -> Origin:

@@ -20,13 +20,16 @@ class Questions:
     def __init__(
         self, python: str | os.PathLike[str] | None, environ: Mapping[str, str], *, machine: bool, early: bool = False
     ) -> None:
-        """`early` leaves the children to the next who asks the same."""
+        """`early` leaves the children to the next who asks the same.
+
+        Others see them exit, since a job that `run` goes on to start would inherit them.
+        """
         self.executable, self.chosen_by = find_python(python, environ)
         ask = partial(start, environ=environ, early=early)
         self.cuda = self.nvml = None
         try:
             if machine:
-                ask_driver = partial(ask, timeout=_driver_timeout(environ), await_exit=False)
+                ask_driver = partial(ask, timeout=_driver_timeout(environ), await_exit=not early)
                 # Under the examined interpreter, whose own RPATH and start-up hooks decide which libcuda loads.
                 self.cuda = ask_driver([self.executable], "cuda_init", {})
                 bindings = importlib.util.find_spec("pynvml")

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 
 from envfix.collect.reading import Reading
+from envfix.collect.sysfs import text_of
 from envfix.collect.variables import read_variables
 from envfix.model.settings import ArchWords, ConfiguredValue, Settings
 
 _SYSTEM_FILE = "/etc/nccl.conf"
-_MOST_BYTES = 1 << 20
 
 
 def read_settings(reading: Reading) -> Settings | None:
@@ -22,7 +22,7 @@ def read_settings(reading: Reading) -> Settings | None:
 
 def read_arch_words(torch_folder: str) -> ArchWords | None:
     """From torch's source, because vendors patch the list and every release extends it."""
-    source = _text(os.path.join(torch_folder, "utils", "cpp_extension.py"))
+    source = text_of(os.path.join(torch_folder, "utils", "cpp_extension.py"))
     function = source.partition("\ndef _get_cuda_arch_flags(")[2].partition("\ndef ")[0]
     numbers = re.search(r"^ +supported_arches = \[([^\]]*)\]$", function, re.M)
     if numbers is None:
@@ -61,19 +61,9 @@ def _own_file() -> str | None:
 
 def _assignments(root: str, path: str) -> Iterator[tuple[str, ConfiguredValue]]:
     """NCCL splits a line at its first `=` and trims nothing: quotes, spaces and carriage returns stay."""
-    for number, line in enumerate(_text(root + path).split("\n"), 1):
+    for number, line in enumerate(text_of(root + path).split("\n"), 1):
         name, equals, text = line.partition("=")
         # Only NCCL and its plugins read their variables late enough to see these.
         if equals and name.startswith(("NCCL_", "OFI_NCCL_", "FI_", "UCX_")):
             for value in read_variables({name: text}).values():
                 yield name, ConfiguredValue(value, f"{path}:{number}")
-
-
-def _text(path: str) -> str:
-    if not os.path.isfile(path):  # opening a pipe would wait for ever
-        return ""
-    try:
-        with open(path, "rb") as file:
-            return file.read(_MOST_BYTES).decode(errors="replace")
-    except OSError:
-        return ""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from envfix.collect.binaries import TAGGED
 from envfix.collect.reading import Reading
+from envfix.collect.sysfs import names_in
 from envfix.collect.torch import read_torch
 from envfix.model.files import Shadow
 
@@ -75,9 +76,5 @@ def _unique(location: str, others: Sequence[str]) -> tuple[str, ...]:
 
 
 def _modules(folder: str) -> set[str]:
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return set()
-    code = (name.partition(".")[0] for name in names if "." not in name or name.endswith((".py", ".so")))
+    code = (name.partition(".")[0] for name in names_in(folder) if "." not in name or name.endswith((".py", ".so")))
     return {name for name in code if name.isidentifier()} - {"bin", "share", "__pycache__"}

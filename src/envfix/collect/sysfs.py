@@ -41,3 +41,19 @@ class SystemFiles:
             return os.path.basename(os.readlink(self.root + path))
         except OSError:
             return None
+
+
+def names_in(folder: str) -> list[str]:
+    """Empty for a folder that cannot be read."""
+    return SystemFiles().names(folder) or []
+
+
+def text_of(path: str) -> str:
+    """Its first MiB; empty for what cannot be read, and for a pipe, which would block."""
+    if not os.path.isfile(path):
+        return ""
+    try:
+        with open(path, "rb") as file:
+            return file.read(1 << 20).decode(errors="replace")
+    except OSError:
+        return ""

@@ -53,7 +53,7 @@ def read_toolchain(reading: Reading) -> Toolchain | None:
         has_libaio=_links(reading, ("libaio.so", "libaio.a"), _linker_folders(environ)) if deepspeed else None,
         ptxas={name: programs.cuda_release(environ[name]) for name in _PTXAS_VARIABLES if environ.get(name)},
         triton_links_libcuda=_links(reading, ("libcuda.so", "libcuda.so.1"), [libcuda]) if libcuda else None,
-        deepspeed_ops=_deepspeed_ops(deepspeed.location) if deepspeed else None,
+        deepspeed_ops=read_deepspeed_ops(deepspeed.location) if deepspeed else None,
     )
 
 
@@ -120,7 +120,7 @@ def _missing_setuptools(sys_path: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name, source in sources.items() if "import setuptools" in source.splitlines())
 
 
-def _deepspeed_ops(location: str) -> PrebuiltOps | None:
+def read_deepspeed_ops(location: str) -> PrebuiltOps | None:
     path = os.path.join(location, "deepspeed", "git_version_info_installed.py")
     return prebuilt_ops(_read(path) or "", path)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from envfix.collect.sysfs import text_of
 from envfix.formats.binary import mapped
 from envfix.formats.elf import Elf, ElfError
 from envfix.formats.torch_files import arch_list, describe_torch, uses_cxx11_abi, variant_in
@@ -16,15 +17,9 @@ from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package, Torch
 from envfix.model.versions import parse_version
 
-_SOURCE_LIMIT = 1 << 16
-
 
 def _version_file(folder: str) -> str:
-    try:
-        with open(os.path.join(folder, "version.py"), encoding="utf-8", errors="replace") as file:
-            return file.read(_SOURCE_LIMIT)
-    except OSError:
-        return ""
+    return text_of(f"{folder}/version.py")
 
 
 def version_in_folder(folder: str) -> Version | None:

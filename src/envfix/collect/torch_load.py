@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from envfix.collect.loader import Disk, Found, Process
+from envfix.collect.sysfs import names_in, text_of
 from envfix.formats.elf import Elf
 from envfix.formats.torch_files import Preloads, preloads_in
 from envfix.model.interpreter import Interpreter
@@ -14,30 +15,16 @@ from envfix.model.packages import Torch
 _AT_FIRST_USE = ("libcaffe2_nvrtc.so", "libtorch_cuda_linalg.so")
 
 
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
-
-
 class TorchLoad:
     """The steps of one installed torch, to be followed under any variables."""
 
     def __init__(self, torch: Torch | None, python: Interpreter, disk: Disk) -> None:
         self._torch, self._python, self._disk = torch, python, disk
         self._folder = torch.path if torch else ""
-        modules = sorted(fnmatch.filter(_names(self._folder), "_C.*so")) if torch else []
+        modules = sorted(fnmatch.filter(names_in(self._folder), "_C.*so")) if torch else []
         self.module = f"{self._folder}/{modules[0]}" if modules else None
-        self._preloads = self._read_preloads() if modules else Preloads()
+        self._preloads = preloads_in(text_of(f"{self._folder}/__init__.py")) if modules else Preloads()
         self._listed: dict[str, list[str]] = {}
-
-    def _read_preloads(self) -> Preloads:
-        try:
-            with open(f"{self._folder}/__init__.py", encoding="utf-8", errors="replace") as file:
-                return preloads_in(file.read())
-        except OSError:
-            return Preloads()
 
     def follow(self, environ: Mapping[str, str]) -> tuple[Process, int]:
         """The process, and how many of its files the import itself loads."""
@@ -78,7 +65,7 @@ class TorchLoad:
         for entry in self._python.sys_path:
             for folder in (f"{entry}/nvidia/{name}/lib", f"{entry}/nvidia/cu{major}/lib", f"{entry}/{name}/lib"):
                 if folder not in self._listed:
-                    self._listed[folder] = _names(folder)
+                    self._listed[folder] = names_in(folder)
                 files = [file for file in self._listed[folder] if file.startswith(pattern.partition("*")[0])]
                 yield from (f"{folder}/{file}" for file in files if file[-1].isdigit())
 
@@ -87,7 +74,7 @@ def open_cudnn_parts(process: Process, cudnn: Found, release: Sequence[int]) -> 
     """libcudnn only dispatches. It opens its parts at first use, each by the longest name that a search finds."""
     numbers = [str(number) for number in release[:3]] or [cudnn.name.rpartition(".")[2]]
     suffixes = [".".join(numbers[:length]) for length in range(len(numbers), 0, -1)]
-    parts = fnmatch.filter(_names(os.path.dirname(cudnn.path)), f"libcudnn_*.so.{numbers[0]}")
+    parts = fnmatch.filter(names_in(os.path.dirname(cudnn.path)), f"libcudnn_*.so.{numbers[0]}")
     for part in sorted(parts, key=lambda name: ("_graph" not in name, "_ops" not in name, name)):
         if part not in process.names and isinstance(cudnn.elf, Elf):
             any(process.open(f"{part.partition('.')[0]}.so.{suffix}", cudnn) for suffix in suffixes)

@@ -9,6 +9,7 @@ from envfix.model.frozen import frozen
 from envfix.model.versions import DriverVersion
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
+MODULE_FILE = "/proc/driver/nvidia/version"
 
 
 @frozen
@@ -22,6 +23,11 @@ class Host:
     wsl: bool = False
     container: Literal["docker", "podman", "kubernetes", "apptainer", "enroot"] | None = None
     scheduler: Literal["slurm", "pbs", "lsf", "kubernetes"] | None = None
+
+    @property
+    def likely_platform(self) -> str:
+        """A pasted report may not show it."""
+        return self.platform or PLATFORMS[0]
 
     @property
     def windows(self) -> bool:

@@ -53,6 +53,10 @@ class Snapshot:
     def library(self, soname: str) -> Library | None:
         return next((library for library in self.libraries or () if library.soname == soname), None)
 
+    @property
+    def triton(self) -> Package | None:
+        return self.installed.get("triton") or self.installed.get("pytorch-triton")
+
     @cached_property
     def installed(self) -> Mapping[str, Package]:
         first: dict[str, Package] = {}
@@ -63,7 +67,7 @@ class Snapshot:
     @cached_property
     def markers(self) -> Mapping[str, str]:
         """The values for PEP 508 markers on the target."""
-        system, _, machine = (self.host.platform or "linux-x86_64").partition("-")
+        system, _, machine = (self.host.likely_platform).partition("-")
         values = dict(self.python.markers) if self.python else {}
         if system == "windows":
             values |= {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"}

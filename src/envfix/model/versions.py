@@ -61,3 +61,7 @@ def cuda_of(variant: str | None) -> Version | None:
     """12.6 for `cu126`; None for `cpu`, `rocm6.2` and the like."""
     match = re.match(r"cu(\d{1,2})(\d)(?!\d)", variant or "")
     return Version(f"{match[1]}.{match[2]}") if match else None
+
+
+def major_of(variant: str | None) -> int | None:
+    return cuda.major if (cuda := cuda_of(variant)) else None

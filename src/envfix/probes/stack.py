@@ -51,7 +51,7 @@ def convolution(bench: Bench) -> Outcome:
 
 @probe("triton", torch=True)
 def triton_kernel(bench: Bench) -> Outcome:
-    triton = bench.env.installed.get("triton") or bench.env.installed.get("pytorch-triton")
+    triton = bench.env.triton
     if triton is None:
         raise NotHere("Triton is not installed")
     row = triton_release(load_matrix(), triton.release) if triton.release else None

@@ -8,7 +8,7 @@ from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Build, WheelIndex, build_of, release
 from envfix.model.findings import Finding, Fix, Intent
 from envfix.model.snapshot import Snapshot
-from envfix.model.versions import cuda_of
+from envfix.model.versions import cuda_of, major_of
 from envfix.problems.torch import DRIVER_TOO_OLD
 from envfix.resolve.advice import cures, wants_switch
 from envfix.resolve.select import fitting, judge_builds
@@ -47,7 +47,7 @@ def _switch(finding: Finding, fix: Fix, env: Snapshot, matrix: Matrix, root: str
         builds = [one for one in builds if one.variant != "cpu" and str(one) != ruled_out]
         # With the driver unknown, the oldest CUDA of the nearest release is the likeliest to run.
         if builds and not env.driver:
-            builds = sorted(builds, key=lambda one: (one.version != builds[0].version, _major(one) != 12))
+            builds = sorted(builds, key=lambda one: (one.version != builds[0].version, major_of(one.variant) != 12))
         best = next((one for one in builds if one.on_pypi or root.lower() != "none"), None)
         if builds and best is None:
             return Fix("manual", f"no build on PyPI fits; torch {builds[0]} does, from the PyTorch index")
@@ -61,11 +61,6 @@ def _switch(finding: Finding, fix: Fix, env: Snapshot, matrix: Matrix, root: str
     return Fix("manual", summary, (command,))
 
 
-def _major(build: Build) -> int:
-    cuda = cuda_of(build.variant)
-    return cuda.major if cuda else 0
-
-
 def _pip(intent: Intent, env: Snapshot, matrix: Matrix, root: str) -> Iterator[str]:
     name, package = intent.package, env.installed.get(intent.package)
     if intent.action == "remove":
@@ -77,7 +72,7 @@ def _pip(intent: Intent, env: Snapshot, matrix: Matrix, root: str) -> Iterator[s
         if env.torch is None or row is None or name not in row.companions:
             words = ["install", "--force-reinstall", "torch", name]
         else:
-            build = build_of(matrix, env.torch, env.host.platform or "linux-x86_64")
+            build = build_of(matrix, env.torch, env.host.likely_platform)
             words = [
                 "install",
                 "--force-reinstall",

@@ -10,6 +10,7 @@ from envfix.model.packages import Package
 from envfix.model.plan import PackageChange
 from envfix.model.text import listed
 from envfix.model.versions import series
+from envfix.problems.deepspeed import DEEPSPEED_OPS_MISMATCH
 from envfix.problems.libraries import ADDON_ABI_MISMATCH, ADDON_CUDA_MISMATCH, ADDON_NO_GPU_CODE, ADDON_TORCH_MISMATCH
 from envfix.resolve.attempt import Solution
 from envfix.resolve.buildable import obstacles
@@ -17,7 +18,14 @@ from envfix.resolve.builds import gpus_left_out, planned, users_settings
 from envfix.resolve.case import Case
 
 _CURED_BY_A_BUILD = {
-    one.id for one in (ADDON_ABI_MISMATCH, ADDON_CUDA_MISMATCH, ADDON_NO_GPU_CODE, ADDON_TORCH_MISMATCH)
+    one.id
+    for one in (
+        ADDON_ABI_MISMATCH,
+        ADDON_CUDA_MISMATCH,
+        ADDON_NO_GPU_CODE,
+        ADDON_TORCH_MISMATCH,
+        DEEPSPEED_OPS_MISMATCH,
+    )
 }
 
 

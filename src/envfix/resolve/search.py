@@ -11,7 +11,7 @@ from envfix.matrix.majors import HonestFrom
 from envfix.matrix.torch import Release
 from envfix.model.errors import InputError, NoSolutionError
 from envfix.model.plan import PackageChange
-from envfix.model.versions import cuda_of
+from envfix.model.versions import major_of
 from envfix.resolve.advice import cures, wants_switch
 from envfix.resolve.attempt import Attempt, Solution, open_demands
 from envfix.resolve.case import Case
@@ -27,8 +27,7 @@ _RELEASES_TRIED = 12
 
 
 def _major(candidate: Candidate) -> int | None:
-    cuda = cuda_of(candidate.build.variant)
-    return cuda.major if cuda else None
+    return major_of(candidate.build.variant)
 
 
 class Search:

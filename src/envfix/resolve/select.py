@@ -49,7 +49,7 @@ def _curable(finding: Finding) -> bool:
 
 
 def platform_of(fleet: Fleet) -> str:
-    return fleet[0].host.platform or "linux-x86_64"
+    return fleet[0].host.likely_platform
 
 
 def _with_only(env: Snapshot, build: Build) -> Snapshot:

@@ -26,7 +26,7 @@ from envfix.model.errors import WorkError
 from envfix.model.machine import PLATFORMS
 from envfix.model.request import Progress
 from envfix.model.text import without_credentials
-from envfix.model.versions import cuda_of, series, variant_of
+from envfix.model.versions import cuda_of, major_of, series, variant_of
 from envfix.resolve import wheel_rows
 from envfix.resolve.wheel_rows import MAIN_PLATFORM, ByPlatform, by_release, one_of
 
@@ -43,10 +43,6 @@ def in_order(rows: Iterable[Row]) -> list[Row]:
         return row.TABLE, row.key
 
     return sorted(rows, key=place)
-
-
-def _major(variant: str | None) -> int | None:
-    return cuda.major if (cuda := cuda_of(variant)) else None
 
 
 class Survey:
@@ -173,7 +169,7 @@ class Survey:
             staying = [version for version in fits if version == release.companions.get(name)]
             own = release.pypi_variant(MAIN_PLATFORM)
             came_with = [version for version in fits if version not in known and variants[version] == own]
-            same_major = [version for version in fits if _major(variants[version]) == _major(own)]
+            same_major = [version for version in fits if major_of(variants[version]) == major_of(own)]
             if choices := made_for or staying or came_with or same_major or fits:
                 companions = {**release.companions, name: max(choices)}
                 self._keep(replace(release, companions=dict(sorted(companions.items(), reverse=True))))
