@@ -1,6 +1,8 @@
 """Median wall time and peak memory of envfix's commands, each beside what people use in its place."""
 
 import argparse
+import functools
+import json
 import os
 import shutil
 import statistics
@@ -11,6 +13,8 @@ import time
 from pathlib import Path
 
 ENVFIX = [sys.executable, "-I", "-m", "envfix"]
+ROWS = {"doctor": "collect_env", "tenfold": "doctor", "quick": "torchrun", "verify": "torchrun"}
+"""Each with what it is timed beside."""
 ALL_REDUCE = """
 import os, torch, torch.distributed as dist
 rank = int(os.environ["RANK"])
@@ -26,9 +30,10 @@ dist.destroy_process_group()
 
 
 def measure(command: list[str], runs: int) -> tuple[float, int]:
-    """Seconds, and the megabytes of the largest process."""
+    """Seconds, and the megabytes of the largest process that it waited for. A first run warms the caches."""
     seconds, peak = [], 0
-    for _ in range(runs):
+    for _ in range(runs + 1):
+        time.sleep(1)  # for the driver to finish with the last run's processes
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
@@ -36,38 +41,58 @@ def measure(command: list[str], runs: int) -> tuple[float, int]:
         peak = max(peak, usage.ru_maxrss >> 10)
         if status:
             sys.exit(f"failed: {' '.join(command)}")
-    return statistics.median(seconds), peak
+    return statistics.median(seconds[1:]), peak
+
+
+def tenfold(python: str, folder: Path) -> str:
+    """A venv that sees each package of `python` ten times: as it is, and under nine other names."""
+    snapshot = json.loads(subprocess.check_output([*ENVFIX, "snapshot", "--python", python]))
+    subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+    sites = list(dict.fromkeys(Path(package["location"]) for package in snapshot["packages"]))
+    copies = {folder / f"{number}-{index}": site for number in range(9) for index, site in enumerate(sites)}
+    for copy, site in copies.items():
+        copy.mkdir()
+        prefix = f"copy{copy.name.partition('-')[0]}_"
+        for entry in site.iterdir():
+            if entry.suffix == ".dist-info":
+                metadata = shutil.copytree(entry, copy / f"{prefix}{entry.name}") / "METADATA"
+                metadata.write_bytes(metadata.read_bytes().replace(b"\nName: ", f"\nName: {prefix}".encode(), 1))
+            else:
+                (copy / entry.name).symlink_to(entry)
+    (next(folder.glob("lib/*/site-packages")) / "all.pth").write_text("".join(f"{one}\n" for one in (*sites, *copies)))
+    return str(folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="doctor|quick|verify", help="default: all; the last two need a GPU")
+    parser.add_argument("names", nargs="*", metavar="|".join(ROWS), help="default: all; quick and verify need a GPU")
     parser.add_argument("--python", default=shutil.which("python3"), help="an interpreter with torch")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
+    if unknown := set(options.names) - set(ROWS):
+        parser.error(f"there is no row named {unknown.pop()}")
+
+    @functools.cache
+    def timed(*command: str) -> tuple[float, int]:
+        return measure(list(command), options.runs)
+
+    def envfix(*arguments: str, python: str = options.python) -> tuple[float, int]:
+        return timed(*ENVFIX, *arguments, "--python", python)
+
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "all_reduce.py")
         script.write_text(ALL_REDUCE)
         torchrun = [options.python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-        others = {
-            "collect_env": [options.python, "-m", "torch.utils.collect_env"],
-            "torchrun": [*torchrun, str(script)],
-        }
-        pairs = {
-            "doctor": (["doctor"], "collect_env"),
-            "quick": (["verify", "--quick", "--require-gpu"], "torchrun"),
-            "verify": (["verify", "--require-gpu"], "torchrun"),
-        }
-        measure([*ENVFIX, "snapshot", "--python", options.python], 1)  # writes envfix's own bytecode
-        baselines: dict[str, tuple[float, int]] = {}
-        for name in options.names or pairs:
-            arguments, other = pairs[name]
-            if other not in baselines:
-                baselines[other] = measure(others[other], options.runs)
-            seconds, peak = measure([*ENVFIX, *arguments, "--python", options.python], options.runs)
-            theirs, their_peak = baselines[other]
-            print(f"{name:<7}{seconds:6.2f} s {peak:5} MB   {other:<12}{theirs:6.2f} s {their_peak:5} MB", end="")
-            print(f"   ratio {seconds / theirs:.3f}", flush=True)
+        for name in options.names or ROWS:
+            if name == "doctor":
+                ours, theirs = envfix("doctor"), timed(options.python, "-m", "torch.utils.collect_env")
+            elif name == "tenfold":
+                ours, theirs = envfix("doctor", python=tenfold(options.python, Path(folder, name))), envfix("doctor")
+            else:
+                ours = envfix("verify", "--require-gpu", *["--quick"] * (name == "quick"))
+                theirs = timed(*torchrun, str(script))
+            print(f"{name:<8}{ours[0]:6.2f} s {ours[1]:5} MB   {ROWS[name]:<15}{theirs[0]:6.2f} s", end="")
+            print(f" {theirs[1]:5} MB   ratio {ours[0] / theirs[0]:.3f}", flush=True)
 
 
 if __name__ == "__main__":
