@@ -1,6 +1,7 @@
 """The real thing. See docs/development.md for how to run these."""
 
 import os
+import time
 
 import pytest
 
@@ -22,6 +23,13 @@ def test_every_probe_passes(gpu_venv):
     core = ["ptx", "nccl", "import", "matmul", "cudnn", "triton", "distributed", "gloo"]
     hopper = gpu_venv.envfix("snapshot").json["gpus"][0]["capability"] == "9.0"
     assert {results[name] for name in core + ["sm90a"] * hopper} == {"passed"}
+
+
+def test_nvshmem_leaves_no_shared_memory_behind(gpu_venv):
+    before = set(os.listdir("/dev/shm"))
+    assert gpu_venv.envfix("verify", "--require-gpu", "--only", "nvshmem").status == 0
+    time.sleep(1)  # its processes exit after they have answered
+    assert set(os.listdir("/dev/shm")) <= before
 
 
 def test_a_wrong_torchvision_is_repaired_offline(gpu_venv):

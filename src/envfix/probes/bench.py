@@ -1,5 +1,6 @@
 """What a probe works with: the interpreter, the free GPUs, a scratch folder, and ways to start programs."""
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -44,6 +45,8 @@ class Outcome:
     bandwidth: Bandwidth | None = None
     warnings: tuple[Finding, ...] = ()
     """What a probe that passed noticed on the way."""
+    started: float = math.inf
+    """When its process did, which can be before the probe's turn."""
 
 
 @dataclass
@@ -91,7 +94,7 @@ class Bench:
             while waiting:
                 child = first_done(waiting)
                 waiting.remove(child)
-                outcomes[child] = _outcome(child.wait(), self.timeout)
+                outcomes[child] = replace(_outcome(child.wait(), self.timeout), started=child.started)
                 if outcomes[child].status != "passed":
                     return outcomes[child]
             return outcomes[first]

@@ -46,7 +46,8 @@ class Child:
         await_exit: bool = True,
     ) -> None:
         """A process that has used the driver takes a tenth of a second to exit: `await_exit=False` saves that."""
-        self._deadline, self._await_exit = time.monotonic() + timeout, await_exit
+        self.started = time.monotonic()
+        self._deadline, self._await_exit = self.started + timeout, await_exit
         self._left_to_exit = False
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `wait`)
         self._process = subprocess.Popen(

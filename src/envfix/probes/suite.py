@@ -69,7 +69,7 @@ def run_probes(
         except NotHere as reason:
             outcome = Outcome("skipped", str(reason))
         running.pop(probe.name, None)
-        done[probe.name] = outcome, round(time.monotonic() - started, 2)
+        done[probe.name] = outcome, round(time.monotonic() - min(started, outcome.started), 2)
 
     def run_side_by_side(wave: list[Probe]) -> None:
         pool, told = ThreadPoolExecutor(_at_once(env, bench)), list[str]()

@@ -90,4 +90,5 @@ def main(library: str, rank: int, devices: list[int], meeting: str) -> dict[str,
     nvshmem.library.nvshmem_barrier_all()
     expect(f"the put into PE {rank}", cuda.download(target, WORDS), words_of((rank - 1) % ranks))
     nvshmem.library.nvshmemx_hostlib_finalize()
+    cuda.call("cuDevicePrimaryCtxReset_v2", devices[rank])  # or the files of its IPC would stay in /dev/shm
     return {"detail": f"NVSHMEM {nvshmem.version()} put"}
