@@ -5,9 +5,11 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
+from typer._completion_classes import completion_init
 
 import envfix
 from envfix.cli.screen import emit_json, show_error
@@ -37,27 +39,57 @@ _LISTS = {
 }
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"envfix {envfix.__version__}")
-        raise typer.Exit
+def _action(flag: str, help: str, act: Callable[[], None]) -> object:
+    """An option that takes the place of a command."""
+
+    def callback(context: typer.Context, wanted: bool) -> None:
+        if wanted and not context.resilient_parsing:
+            act()
+            raise typer.Exit
+
+    return typer.Option(flag, callback=callback, is_eager=True, help=help)
+
+
+def _show_completion() -> None:
+    from envfix.cli.completion import show_completion
+
+    show_completion()
+
+
+def _install_completion() -> None:
+    from envfix.cli.completion import install_completion
+
+    install_completion()
+
+
+_VERSION = _action("--version", "Print the version.", lambda: print(f"envfix {envfix.__version__}"))
+_INSTALL = _action("--install-completion", "Save this shell's completion. Edits no start-up file.", _install_completion)
+_SHOW = _action("--show-completion", "Print this shell's completion script.", _show_completion)
 
 
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, _VERSION] = False,
+    install_completion: Annotated[bool, _INSTALL] = False,
+    show_completion: Annotated[bool, _SHOW] = False,
     debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
 ) -> None:
     """Find out why a GPU Python environment is broken, repair it, and prove the repair on the GPU.
 
-    Start with `envfix doctor`.
+    \b
+    Examples:
+      envfix doctor
+      envfix apply
+      envfix lock --help
     """
 
 
 def make_app(only: str | None = None) -> typer.Typer:
+    completion_init()
     app = typer.Typer(
-        pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+        add_completion=False,  # typer's own --install-completion edits .bashrc and .zshrc
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
     for name in [only] if only in COMMANDS else COMMANDS:

@@ -11,11 +11,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
 
 from envfix.model.devices import hides_gpus
-from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Finding
 from envfix.model.probes import ProbeResult, Verification
 from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Snapshot
+from envfix.model.spelling import no_such
 from envfix.model.text import listed, without_credentials
 from envfix.probes import early
 from envfix.probes.bench import ROOM_FOR_ONE_PROBE, Bench, NotHere, Outcome, Probe
@@ -37,7 +37,7 @@ def all_probes() -> dict[str, Probe]:
 def choose(only: Collection[str] = (), *, quick: bool = False, also: Collection[str] = ()) -> list[Probe]:
     probes = all_probes()
     if unknown := [name for name in only if name not in probes]:
-        raise InputError(f"there is no probe named {unknown[0]!r}", f"the probes are {', '.join(probes)}")
+        raise no_such("probe", unknown[0], probes)
     usual = [probe.name for probe in probes.values() if not probe.on_request and (probe.quick or not quick)]
     return [probe for probe in probes.values() if probe.name in (only or usual) or probe.name in also]
 

@@ -15,6 +15,7 @@ from envfix.model.errors import InputError
 from envfix.model.lock import Image, Lock, Locked, LockFormat
 from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
 from envfix.model.snapshot import Fleet
+from envfix.model.spelling import no_such
 from envfix.model.text import listed, without_credentials
 from envfix.model.versions import cuda_of
 from envfix.workflows.lock_outputs import ImageOutput, Output, ProjectOutput, holds, require_replaceable
@@ -108,7 +109,7 @@ def _format_of(given: str | None, output: PathLike | None) -> LockFormat:
         dockerfile = re.search(r"(^|\.)(docker|container)file($|\.)", name, re.I)
         return "dockerfile" if dockerfile else "pylock" if name.endswith(".toml") else "requirements"
     if given not in NAMES:
-        raise InputError(f"there is no format named {given!r}", f"the formats are {', '.join(NAMES)}")
+        raise no_such("format", given, NAMES)
     return given
 
 

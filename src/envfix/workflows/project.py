@@ -1,6 +1,5 @@
 """`[tool.envfix]` in the nearest pyproject.toml."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -36,7 +35,9 @@ def stated_features(given: Sequence[str]) -> tuple[Feature, ...]:
     """The given features and the project's."""
     names = {name.strip() for entry in given for name in entry.split(",")} | {*project_settings().features}
     for name in sorted(names - {*FEATURES}):
-        raise InputError(f"there is no feature named {name!r}", f"the features are {', '.join(FEATURES)}")
+        from envfix.model.spelling import no_such
+
+        raise no_such("feature", name, FEATURES)
     return tuple(feature for feature in FEATURES if feature in names)
 
 
@@ -48,6 +49,7 @@ def ignored(ids: Sequence[str]) -> frozenset[str]:
     """The given problems and the project's. A mistyped id would silence nothing, so it is refused."""
     everything = frozenset((*ids, *project_settings().ignore))
     for name in sorted(everything - catalogue().keys()):
-        close = difflib.get_close_matches(name, catalogue(), n=1)
-        raise InputError(f"there is no problem named {name!r} to ignore", f"did you mean {close[0]}?" if close else "")
+        from envfix.model.spelling import no_such
+
+        raise no_such("problem", name, catalogue())
     return everything
