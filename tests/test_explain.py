@@ -1,11 +1,15 @@
 import gzip
+import io
 import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import envfix
 from envfix.cli.explain import command
+from envfix.cli.render import show_finding
+from envfix.cli.screen import Screen
 from envfix.logs.reading import rules
 from envfix.logs.sieve import Sieve
 from envfix.matrix.symptoms import Cue, symptoms
@@ -208,3 +212,10 @@ def test_a_message_that_is_survived_once_may_be_fatal_later():
     assert explain_text(f"{missing}, falling back to torch").ok
     first = explain_text(f"{missing}, falling back to torch\nImportError: {missing}").findings[0]
     assert (first.severity, first.evidence[0].source) == ("error", "output:2")
+
+
+def test_envfixs_own_explanations_in_a_log_are_no_symptoms():
+    log = io.StringIO()
+    for problem in catalogue().values():
+        show_finding(Screen(log), problem.found("it failed"))
+    assert [one.id for one in envfix.explain_text(log.getvalue()).of("error", "warning")] == []

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from envfix.logs.facts import FACTS, Facts
 from envfix.logs.files import BLOCK, NotTextError, log_files, name_of, read_blocks
@@ -16,12 +16,14 @@ from envfix.model.errors import InputError
 from envfix.model.findings import Evidence
 from envfix.model.request import PathLike
 from envfix.model.text import listed
+from envfix.problems.catalogue import catalogue
 
 ANY_EXCEPTION = "exception"
 """The symptom that stands for every message that no other one knows."""
 _GOES_ON = "goes-on"
 """The cue that makes a warning of the message beside it."""
 _MOST_SUBJECTS, _MOST_SPEAKERS, _MOST_PER_LINE = 12, 4096, 64
+_SHORT_LINE = 40
 _SAME_MESSAGE = 250
 _QUOTED = 280
 _PROGRESS_STEP = 128 << 20
@@ -119,7 +121,7 @@ class _Reader:
     def _examine(self, name: str, hit: Hit) -> None:
         line, host, rank = self._cleaned(hit.line)
         places = list(_places(line, hit.anchors))
-        if not places:
+        if not places or _is_our_advice(hit.line, line):
             return
         before = "".join(self._context(one[-500:]) + "\n" for one in hit.before)
         text = "\n".join([before + line, *(self._context(one[:500]) for one in hit.after)])
@@ -173,6 +175,17 @@ class _Reader:
         for names, one in ((sighting.hosts, host), (sighting.ranks, rank)):
             if one and len(names) < _MOST_SPEAKERS:
                 names[one] = None
+
+
+@cache
+def _our_advice() -> str:
+    return "".join(f"why {one.explanation}\nfix {one.remedy}\n" for one in catalogue().values())
+
+
+def _is_our_advice(raw: bytes, line: str) -> bool:
+    """The log of `envfix run` holds findings, whose indented explanations quote the messages of other faults."""
+    whole = line if len(line) > _SHORT_LINE else f"{line}\n"  # wrapping leaves only a last line short
+    return b"     " in raw and whole in _our_advice()
 
 
 def _places(line: str, anchors: list[str]) -> Iterator[tuple[int, str]]:
