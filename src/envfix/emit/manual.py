@@ -26,6 +26,12 @@ def generated_files() -> dict[str, str]:
     return {"problems.md": _problems_page(), **schemas}
 
 
+def _cell(text: str) -> str:
+    """What the catalogue puts in backticks is code."""
+    parts = text.split("`")
+    return "`".join(part.replace("|", r"\|") if number % 2 else escaped(part) for number, part in enumerate(parts))
+
+
 def _problems_page() -> str:
     lines = [_INTRODUCTION]
     for layer in Layer:
@@ -36,6 +42,6 @@ def _problems_page() -> str:
                 "| Id | Severity | Meaning | Fix |",
                 "| --- | --- | --- | --- |",
             ]
-            lines += [f"| `{p.id}` | {p.severity} | {escaped(p.explanation)} | {escaped(p.remedy)} |" for p in problems]
+            lines += [f"| `{p.id}` | {p.severity} | {_cell(p.explanation)} | {_cell(p.remedy)} |" for p in problems]
             lines.append("")
     return "\n".join(lines)
