@@ -1,3 +1,4 @@
+import traceback
 from pathlib import Path
 
 import pytest
@@ -89,3 +90,10 @@ def test_a_project_keeps_its_own_password_and_the_result_does_not_show_it(index)
     )
     assert SECRET not in repr(lock("six", format="pyproject"))
     assert private in Path("pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize("url", [f"https://me:{SECRET}@127.0.0.1:port", f"https://me:{SECRET}/a#b@127.0.0.1/simple"])
+def test_a_traceback_holds_no_password(url):
+    with pytest.raises(envfix.InputError, match="is not a URL") as caught:
+        lock("six", index_url=url)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))

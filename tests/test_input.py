@@ -212,3 +212,15 @@ def test_a_name_stays_text_through_every_command(tmp_path, wheels, index, monkey
     assert "expandable_segments:True" in said("env", *target)
     assert said("run", "--", venv.python, "-c", "import sys; print(sys.argv[1])", name) == f"{name}\n"
     assert not list(tmp_path.rglob("made"))
+
+
+def test_a_folder_of_wheels_may_have_a_name_that_uv_would_take_for_an_address(venv, wheels):
+    folder = shutil.copytree(wheels, Path("a#1%20").absolute())
+    indexes = envfix.Indexes(find_links=[str(folder)], offline=True)
+    made = envfix.plan(envfix.Request(requirements=["six"]), envfix.Target(python=venv.path), indexes)
+    assert [one.new for one in made.packages] == ["1.17"]
+
+
+def test_markdown_is_printed_in_any_encoding():
+    done = venvs.envfix("explain", "--format", "markdown", input="é GPU is lost", env={"PYTHONIOENCODING": "ascii"})
+    assert "\\xe9 GPU is lost" in done.stdout

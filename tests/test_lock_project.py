@@ -156,6 +156,12 @@ class TestApply:
         assert (PATH.read_bytes(), Path("uv.lock").read_bytes()) == before
         assert project.versions()["torch"] == "2.11.0"
 
+    def test_the_json_does_not_show_the_projects_password(self, project, apply, index):
+        PATH.write_text(PROJECT + "# https://me:s3cret@127.0.0.1/simple\n")
+        done = project.envfix("apply", "--gpu", "H100@550", "--torch-index", index.torch, "--dry-run", "--json")
+
+        assert "# https://127.0.0.1/simple" in done.json["edits"][0]["text"]
+
     def test_the_edit_can_be_declined(self, apply):
         assert apply(project=False).outcome == "applied"
         assert PATH.read_text() == PROJECT

@@ -1,5 +1,6 @@
 """`envfix apply`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -12,6 +13,7 @@ from envfix.model.codec import document, encode
 from envfix.model.errors import Exit
 from envfix.model.plan import Applied, Plan
 from envfix.model.request import Indexes, Request, Target
+from envfix.model.text import without_credentials
 from envfix.probes.suite import DEFAULT_TIMEOUT
 from envfix.workflows.apply import apply
 from envfix.workflows.plan import load_plan
@@ -68,7 +70,8 @@ def command(
     if json:
         result = encode(applied)
         del result["plan"]
-        emit_json(document("plan", applied.plan) | result)
+        edits = tuple(replace(one, text=without_credentials(one.text)) for one in applied.plan.edits)
+        emit_json(document("plan", replace(applied.plan, edits=edits)) | result)
     _show(screen, applied, undoable=not no_undo)
     return Exit.FINE if applied.ok else Exit.FAILED
 

@@ -103,6 +103,8 @@ def _show(screen: Screen, locked: Locked) -> None:
     for finding in plan.manual:
         show_finding(screen, finding)
     packages = counted(len(plan.packages), "package")
+    if locked.format == "pyproject":  # which pins only what uv would not choose by itself
+        packages = "the GPU stack"
     verdict = {
         "written": f"Locked {packages} in {files}.",
         "unchanged": f"Nothing to change in {files}.",

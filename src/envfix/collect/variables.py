@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from envfix.model.text import without_credentials
+from envfix.model.text import names_secret, without_credentials
 
 _ALLOWED = re.compile(
     r"(CUDA|CUBLAS|CUDNN|NCCL|GLOO|TORCH|PYTORCH|TRITON|NVSHMEM|DS|EP|FI|OFI_NCCL|UCX)_\w+"
@@ -12,9 +12,8 @@ _ALLOWED = re.compile(
     r"|SLURM_(JOB_ID|JOB_NUM_NODES|NNODES|NTASKS|PROCID|LOCALID|GPUS_ON_NODE|GPUS_PER_TASK|STEP_ID)"
     r"|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|PET_NNODES"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|_KEY$")
 
 
 def read_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    names = sorted(name for name in environ if _ALLOWED.fullmatch(name) and not _SECRET.search(name))
+    names = sorted(name for name in environ if _ALLOWED.fullmatch(name) and not names_secret(name))
     return {name: without_credentials(environ[name]) for name in names}

@@ -69,8 +69,9 @@ def index_settings(
     for url in filter(None, (index_url, torch_index, *indexes.by_package.values(), *files.extra_index_urls)):
         try:
             urlsplit(url).port  # noqa: B018  (reading it validates it)
-        except ValueError as error:
-            raise InputError(f"the index address {url} is not a URL: {error}") from error
+        except ValueError:  # whose text may quote a password
+            hint = "check its host and port; in a password, write / as %2F, # as %23 and ? as %3F"
+            raise InputError(f"the index address {url} is not a URL", hint) from None
     return IndexSettings(
         index_url=index_url or from_pip.get("index-url"),
         extra_index_urls=(*files.extra_index_urls, *from_pip.get("extra-index-url", "").split()),

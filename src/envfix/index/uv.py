@@ -12,7 +12,7 @@ from pathlib import Path
 
 from envfix.index.settings import IndexSettings
 from envfix.index.watch import Watch
-from envfix.model.errors import NoSolutionError, WorkError
+from envfix.model.errors import InputError, NoSolutionError, WorkError
 from envfix.model.text import without_credentials
 
 PROJECT = "envfix-request"
@@ -54,6 +54,9 @@ def run_uv(
 
     A None in `environ` unsets that variable.
     """
+    for word in arguments:
+        if re.search("[\ud800-\udfff]", os.fsencode(word).decode(errors="surrogateescape")):
+            raise InputError(f"uv cannot take {word}, which is not UTF-8", "rename the folder")
     variables = {name: value for name, value in os.environ.items() if name not in _OVERRULING}
     chosen = {
         "UV_DEFAULT_INDEX": settings.index_url,

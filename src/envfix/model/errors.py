@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from envfix.model.text import without_credentials
+
 
 class Exit(IntEnum):
     FINE = 0
@@ -18,9 +20,8 @@ class EnvfixError(Exception):
     status = Exit.CANNOT_WORK
 
     def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
+        self.message, self.hint = without_credentials(message), without_credentials(hint)
+        super().__init__(self.message)
 
 
 class InputError(EnvfixError):

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envfix.model.codec import Textual
 from envfix.model.frozen import frozen
@@ -43,7 +43,7 @@ def parse_version(text: str) -> Version | None:
     """None for the labels that old packages carry and PEP 440 does not allow."""
     try:
         return Version(text)
-    except InvalidVersion:
+    except ValueError:  # InvalidVersion, or more digits than int takes
         return None
 
 
