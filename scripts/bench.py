@@ -12,8 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-ENVFIX = [sys.executable, "-I", "-m", "envfix"]
-ROWS = {"doctor": "collect_env", "tenfold": "doctor", "quick": "torchrun", "verify": "torchrun"}
+from bench_apply import ENVFIX, measure_apply
+
+ROWS = {"doctor": "collect_env", "tenfold": "doctor", "quick": "torchrun", "verify": "torchrun", "apply": "uv"}
 """Each with what it is timed beside."""
 ALL_REDUCE = """
 import os, torch, torch.distributed as dist
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="|".join(ROWS), help="default: all; quick and verify need a GPU")
     parser.add_argument("--python", default=shutil.which("python3"), help="an interpreter with torch")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--pypi", action="store_true", help="apply switches between real releases, not packed ones")
     options = parser.parse_args()
     if unknown := set(options.names) - set(ROWS):
         parser.error(f"there is no row named {unknown.pop()}")
@@ -84,6 +86,12 @@ def main() -> None:
         script.write_text(ALL_REDUCE)
         torchrun = [options.python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
         for name in options.names or ROWS:
+            if name == "apply":
+                for change, (own, uv) in measure_apply(options.python, options.runs, pypi=options.pypi).items():
+                    print(
+                        f"{name:<8}{own:6.2f} s {change:>8}   {ROWS[name]:<15}{uv:6.2f} s {'':8}   ratio {own / uv:.3f}"
+                    )
+                continue
             if name == "doctor":
                 ours, theirs = envfix("doctor"), timed(options.python, "-m", "torch.utils.collect_env")
             elif name == "tenfold":

@@ -4,7 +4,6 @@ With no network, it packs an interpreter's installed torch and what that needs i
 relabelled as the release before, and serves them on loopback. That interpreter's environment is only read.
 """
 
-import argparse
 import contextlib
 import csv
 import functools
@@ -195,17 +194,3 @@ def _served(folder: Path) -> Iterator[str]:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", default=shutil.which("python3"), help="an interpreter with CUDA torch")
-    parser.add_argument("--runs", type=int, default=3, help="in each direction")
-    parser.add_argument("--pypi", action="store_true", help="switch between real releases from PyPI instead")
-    options = parser.parse_args()
-    for name, (ours, theirs) in measure_apply(options.python, options.runs, pypi=options.pypi).items():
-        print(f"{name:<7}{ours:6.2f} s   uv pip install {theirs:6.2f} s   ratio {ours / theirs:.2f}")
-
-
-if __name__ == "__main__":
-    main()

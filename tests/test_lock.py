@@ -198,7 +198,7 @@ def test_the_command_needs_no_environment_and_reports_as_json():
 
 def test_it_needs_nothing_that_only_unix_has():
     code = """if True:
-        import os, sys, subprocess, tempfile, typer, rich.console, urllib.request, uv
+        import os, sys, subprocess, tempfile, typer, urllib.request, uv
         uv.find_uv_bin()  # its first call reads this platform's configuration
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pwd", "grp"]))
         del os.uname, os.getuid, os.geteuid

@@ -8,10 +8,11 @@ from typer import Option
 from envfix.cli.options import Ignore, Json, with_options
 from envfix.cli.render import show_finding, show_note
 from envfix.cli.screen import Screen, activity, emit_json, err, out
-from envfix.emit.lock_header import PLAIN_REASONS, labelled
+from envfix.emit.lock_header import labelled
 from envfix.model.codec import SCHEMA, encode
 from envfix.model.errors import Exit
 from envfix.model.lock import Image, Locked, LockFormat
+from envfix.model.plan import PLAIN_REASONS
 from envfix.model.request import Indexes, Request, Target
 from envfix.model.text import counted, listed
 from envfix.workflows.lock import lock

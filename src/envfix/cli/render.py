@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from envfix.cli.screen import Screen
 from envfix.model.findings import Evidence, Finding, Report, VariableChange
 from envfix.model.hosts import host_ranges
-from envfix.model.plan import PackageChange, Plan
+from envfix.model.plan import PLAIN_REASONS, PackageChange, Plan
 from envfix.model.probes import ProbeResult
 from envfix.model.text import counted, listed
 
@@ -18,7 +18,6 @@ _COLOURS = {
     "skipped": "dim",
 }
 _TEXT_COLUMN, _CHANGE_COLUMN = 22, 34
-_OBVIOUS = ("a dependency", "requested", "pinned for this build of torch")
 
 
 def _label(name: str, indent: int = 2) -> tuple[str, str]:
@@ -92,7 +91,7 @@ def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: S
     for change in sorted(packages, key=lambda change: actions.index(change.action)):
         sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
         what = f"{change.name} {' -> '.join(dict.fromkeys(sides))}"
-        reason = "" if change.reason in _OBVIOUS else change.reason
+        reason = "" if change.reason in PLAIN_REASONS else change.reason
         _annotated(screen, (f"  {change.action:<9} ", "bold"), what, reason, _CHANGE_COLUMN)
     for one in variables:
         action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")

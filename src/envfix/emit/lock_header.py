@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 
 from envfix.emit.variables import obstacle, variable_lines
 from envfix.model.lock import Lock
-from envfix.model.plan import PackageChange
+from envfix.model.plan import PLAIN_REASONS, PackageChange
 from envfix.model.text import printable, without_credentials
 
 MARK = "# Locked by envfix. To change it, lock again; add --upgrade for newer releases."
-TORCHS_OWN = "pinned for this build of torch"
-PLAIN_REASONS = ("", "requested", "a dependency", TORCHS_OWN)
 TARGET, COMMAND, REASONS, OVERRIDES = "Target", "Command", "Why these pins", "Overrides"
 VARIABLES = "Set wherever this stack runs"
 _WRAPPER = textwrap.TextWrapper(114, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)

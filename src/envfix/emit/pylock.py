@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envfix.emit.lock_header import TORCHS_OWN, assignments, build_variables, comment, header, with_build_tools
+from envfix.emit.lock_header import assignments, build_variables, comment, header, with_build_tools
+from envfix.formats.toml import inline
 from envfix.index.fetch import local_path
-from envfix.index.uv import toml_string
 from envfix.model.lock import Lock
-from envfix.model.plan import Artifact, PackageChange
+from envfix.model.plan import TORCHS_OWN, Artifact, PackageChange
 
 
 def platform_marker(platform: str) -> str:
@@ -37,12 +37,12 @@ def pylock_text(lock: Lock, folder: Path) -> str:
 
 
 def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
-    yield from ("", "[[packages]]", f"name = {toml_string(change.name)}")
+    yield from ("", "[[packages]]", f"name = {inline(change.name)}")
     first = change.artifacts[0]
-    inside = f", subdirectory = {toml_string(first.subdirectory)}" if first.subdirectory else ""
+    inside = f", subdirectory = {inline(first.subdirectory)}" if first.subdirectory else ""
     if first.commit:
-        url = toml_string(first.url.removeprefix("git+"))
-        yield f'vcs = {{ type = "git", url = {url}, commit-id = {toml_string(first.commit)}{inside} }}'
+        url = inline(first.url.removeprefix("git+"))
+        yield f'vcs = {{ type = "git", url = {url}, commit-id = {inline(first.commit)}{inside} }}'
         return
     yield f'version = "{change.version}"' + f"  {comment(TORCHS_OWN).rstrip()}" * (change.reason == TORCHS_OWN)
     artifacts = sorted(change.artifacts, key=lambda one: one.filename)
@@ -50,8 +50,8 @@ def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
         yield f"archive = {{ {_file(first, folder)}{inside} }}"
         return
     if index := lock.indexes.by_package.get(change.name):
-        yield f"index = {toml_string(index)}"
-    tables = [(one, f"{{ name = {toml_string(one.filename)}, {_file(one, folder)} }}") for one in artifacts]
+        yield f"index = {inline(index)}"
+    tables = [(one, f"{{ name = {inline(one.filename)}, {_file(one, folder)} }}") for one in artifacts]
     if wheels := [f"    {table}," for one, table in tables if one.is_wheel]:
         yield from ("wheels = [", *wheels, "]")
     else:
@@ -60,7 +60,7 @@ def _package(lock: Lock, change: PackageChange, folder: Path) -> Iterator[str]:
 
 def _file(artifact: Artifact, folder: Path) -> str:
     if path := local_path(artifact.url):
-        place = f"path = {toml_string(Path(os.path.relpath(path, folder)).as_posix())}"
+        place = f"path = {inline(Path(os.path.relpath(path, folder)).as_posix())}"
     else:
-        place = f"url = {toml_string(artifact.url)}"
-    return f"{place}, hashes = {{ sha256 = {toml_string(artifact.sha256 or '')} }}"
+        place = f"url = {inline(artifact.url)}"
+    return f"{place}, hashes = {{ sha256 = {inline(artifact.sha256 or '')} }}"

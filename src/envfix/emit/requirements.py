@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from envfix.emit.lock_header import (
-    TORCHS_OWN,
     assignments,
     build_variables,
     comment,
@@ -16,7 +15,7 @@ from envfix.emit.lock_header import (
     with_build_tools,
 )
 from envfix.model.lock import Lock
-from envfix.model.plan import PackageChange
+from envfix.model.plan import TORCHS_OWN, PackageChange
 
 
 def requirements_files(lock: Lock, path: Path) -> dict[Path, str]:

@@ -2,21 +2,16 @@
 
 import contextlib
 import re
-import sys
 from typing import Any
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from envfix.formats.toml import loads
 from envfix.model.errors import InputError
 from envfix.model.lock import Pinned
 from envfix.model.request import PathLike
-
-if sys.version_info >= (3, 11):
-    from tomllib import loads
-else:
-    from tomli import loads
 
 _PIN = re.compile(r"^([\w.-]+)(?:\[[^\]\n]*\])? *(?:===? *([\w.!+]+)(?![\w.*])|@ *(\S+))(.*)", re.M)
 

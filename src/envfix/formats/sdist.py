@@ -5,7 +5,6 @@ import contextlib
 import lzma
 import os
 import re
-import sys
 import tarfile
 import warnings
 import zipfile
@@ -17,14 +16,10 @@ from functools import partial
 from io import FileIO
 from typing import IO, Any
 
+from envfix.formats.toml import loads
 from envfix.model.errors import InputError
 from envfix.model.packages import is_optional, parse_requirement, requirement_name
 from envfix.model.versions import parse_version
-
-if sys.version_info >= (3, 11):
-    from tomllib import loads
-else:
-    from tomli import loads
 
 _READ = re.compile(
     r"PKG-INFO|setup\.py|pyproject\.toml|version\.txt|(src/)?[^/]+(\.egg-info/requires\.txt|/__init__\.py)"

@@ -10,9 +10,9 @@ from envfix.model.errors import InputError
 from envfix.model.request import PathLike
 
 if sys.version_info >= (3, 11):
-    from tomllib import loads
+    from tomllib import loads as loads  # noqa: PLC0414  (for the other readers too)
 else:
-    from tomli import loads
+    from tomli import loads as loads  # noqa: PLC0414  (for the other readers too)
 
 
 def read_toml(path: PathLike, what: str) -> dict[str, Any]:

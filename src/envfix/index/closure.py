@@ -12,11 +12,11 @@ from typing import Any
 from packaging.version import Version
 
 from envfix.formats.digest import sha256_of
-from envfix.formats.toml import read_toml
+from envfix.formats.toml import inline, read_toml
 from envfix.index.fetch import file_name, local_path
 from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
-from envfix.index.uv import PROJECT, run_uv, toml_string
+from envfix.index.uv import PROJECT, run_uv
 from envfix.model.errors import InputError
 from envfix.model.packages import Package
 from envfix.model.plan import Artifact
@@ -84,7 +84,7 @@ def _target(env: Snapshot) -> list[str]:
     assert env.python is not None
     if env.origin == "live" and os.path.exists(env.python.executable) and env.host.name == os.uname().nodename:
         return [f"--python={env.python.executable}"]
-    machine = (env.host.platform or "linux-x86_64").partition("-")[2]
+    machine = env.host.likely_platform.partition("-")[2]
     glibc = max((minor for minor in _UV_GLIBC_MINORS if minor <= _glibc_minor(env)), default=_UV_GLIBC_MINORS[0])
     platform = f"{machine}-pc-windows-msvc" if env.host.windows else f"{machine}-manylinux_2_{glibc}"
     builder = env.python.executable if os.path.exists(env.python.executable) else sys.executable
@@ -94,7 +94,7 @@ def _target(env: Snapshot) -> list[str]:
 def _best_tag(env: Snapshot) -> str:
     """With every platform tag and a high build number, the stand-in beats the index's wheel of the same version."""
     assert env.python is not None
-    machine = (env.host.platform or "linux-x86_64").partition("-")[2]
+    machine = env.host.likely_platform.partition("-")[2]
     minor = _glibc_minor(env)
     minors = {minor, max((one for one in _UV_GLIBC_MINORS if one <= minor), default=minor)}
     linux = [f"linux_{machine}", *(f"manylinux_2_{one}_{machine}" for one in sorted(minors))]
@@ -114,17 +114,17 @@ def _write_stand_in(folder: Path, package: Package, tag: str) -> None:
 
 
 def _preferences(versions: Mapping[str, Version | None]) -> str:
-    entries = [f'[[packages]]\nname = {toml_string(name)}\nversion = "{one}"' for name, one in versions.items()]
+    entries = [f'[[packages]]\nname = {inline(name)}\nversion = "{one}"' for name, one in versions.items()]
     return "\n".join(['lock-version = "1.0"\ncreated-by = "envfix"', *entries])
 
 
 def _project(query: Query) -> str:
     urls = list(dict.fromkeys(query.sources.values()))
     lines = ["[project]", f'name = "{PROJECT}"', 'version = "0"']
-    lines += [f"dependencies = [{', '.join(map(toml_string, query.roots))}]", "[tool.uv.sources]"]
-    lines += [f'{toml_string(name)} = {{ index = "envfix-{urls.index(url)}" }}' for name, url in query.sources.items()]
+    lines += [f"dependencies = [{', '.join(map(inline, query.roots))}]", "[tool.uv.sources]"]
+    lines += [f'{inline(name)} = {{ index = "envfix-{urls.index(url)}" }}' for name, url in query.sources.items()]
     for number, url in enumerate(urls):
-        lines += ["[[tool.uv.index]]", f'name = "envfix-{number}"', f"url = {toml_string(url)}", "explicit = true"]
+        lines += ["[[tool.uv.index]]", f'name = "envfix-{number}"', f"url = {inline(url)}", "explicit = true"]
     return "\n".join(lines)
 
 

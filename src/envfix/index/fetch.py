@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from envfix.formats.digest import sha256_of
 from envfix.index.http import client, reason_of, retried
@@ -19,7 +19,7 @@ _ATTEMPTS = 4
 
 def local_path(url: str) -> Path | None:
     address = urlsplit(url)
-    path = unquote(address.path, errors="surrogateescape")
+    path = os.fsdecode(unquote_to_bytes(address.path))
     return Path(path.lstrip("/") if os.name == "nt" else path) if address.scheme == "file" else None
 
 

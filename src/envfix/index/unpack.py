@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envfix.formats.toml import inline
 from envfix.index.fetch import local_path
 from envfix.index.settings import IndexSettings
-from envfix.index.uv import run_uv, toml_string
+from envfix.index.uv import run_uv
 from envfix.index.watch import downloads
 from envfix.model.errors import NoSolutionError, WorkError
 from envfix.model.interpreter import Interpreter
@@ -91,10 +92,10 @@ def _listed_in(
 
 
 def _entry(change: PackageChange, index: str | None, settings: IndexSettings) -> str:
-    lines = ["[[packages]]", f"name = {toml_string(change.name)}"]
-    lines.append(f"version = {toml_string(change.version or change.new or '')}")
+    lines = ["[[packages]]", f"name = {inline(change.name)}"]
+    lines.append(f"version = {inline(change.version or change.new or '')}")
     if index:
-        lines.append(f"index = {toml_string(settings.with_credentials(index))}")
+        lines.append(f"index = {inline(settings.with_credentials(index))}")
     wheels = ", ".join(_file(artifact, settings) for artifact in change.artifacts if artifact.is_wheel)
     return "\n".join([*lines, f"wheels = [{wheels}]" if wheels else f"sdist = {_file(change.artifacts[0], settings)}"])
 
@@ -102,5 +103,5 @@ def _entry(change: PackageChange, index: str | None, settings: IndexSettings) ->
 def _file(artifact: Artifact, settings: IndexSettings) -> str:
     path = local_path(artifact.url)
     key, place = ("path", str(path)) if path else ("url", settings.with_credentials(artifact.url))
-    digest = f"sha256 = {toml_string(artifact.sha256)}" if artifact.sha256 else ""
-    return f"{{ name = {toml_string(artifact.filename)}, {key} = {toml_string(place)}, hashes = {{ {digest} }} }}"
+    digest = f"sha256 = {inline(artifact.sha256)}" if artifact.sha256 else ""
+    return f"{{ name = {inline(artifact.filename)}, {key} = {inline(place)}, hashes = {{ {digest} }} }}"

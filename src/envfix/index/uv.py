@@ -1,6 +1,5 @@
 """Running uv: it closes dependencies, downloads and unpacks, but never writes to a live environment."""
 
-import json
 import os
 import re
 import shutil
@@ -38,10 +37,6 @@ def _executable() -> str:
         if found := shutil.which("uv"):
             return found
         raise WorkError("uv is neither installed beside envfix nor on PATH", "reinstall envfix") from None
-
-
-def toml_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def run_uv(

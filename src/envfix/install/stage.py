@@ -8,7 +8,6 @@ from pathlib import Path
 from envfix.index.fetch import local_path
 from envfix.index.settings import IndexSettings
 from envfix.index.unpack import install_into
-from envfix.install.build import build_into
 from envfix.install.journal import state_folder
 from envfix.install.ownership import files_under, recorded_files
 from envfix.model.errors import WorkError
@@ -43,6 +42,8 @@ def stage_packages(
     if wheels:
         install_into(stage, wheels, python, settings, progress)
     for number, change in enumerate(change for change in incoming if change.from_source):
+        from envfix.install.build import build_into
+
         staged = dict(_staged_files(stage, python, len(wheels) + number))
         build_into(stage, change, plan, env, staged, departing, settings, progress)
     return dict(_staged_files(stage, python, len(incoming)))

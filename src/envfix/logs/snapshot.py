@@ -59,7 +59,7 @@ def with_pypi_variant(env: Snapshot, matrix: Matrix) -> Snapshot:
     row = release(matrix, torch.version) if torch else None
     if not (torch and package and row) or torch.backend or package.origin != "index":
         return env
-    variant = row.pypi_variant(env.host.platform or "linux-x86_64")
+    variant = row.pypi_variant(env.host.likely_platform)
     cuda = cuda_of(variant)
     packages = tuple(replace(one, variant=variant) if one is package else one for one in env.packages or ())
     return replace(env, torch=replace(torch, backend="cuda" if cuda else "cpu", cuda=cuda), packages=packages)

@@ -8,6 +8,11 @@ from envfix.model.findings import Finding, VariableChange
 from envfix.model.frozen import frozen
 from envfix.model.probes import ProbeResult
 
+REQUESTED, DEPENDENCY, TORCHS_OWN = "requested", "a dependency", "pinned for this build of torch"
+FOLLOWS = "its version has to follow the others"
+PLAIN_REASONS = ("", REQUESTED, DEPENDENCY, TORCHS_OWN)
+"""The reasons for a change that go without saying."""
+
 
 @frozen
 class Artifact:

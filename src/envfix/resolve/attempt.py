@@ -10,7 +10,7 @@ from packaging.version import Version
 from envfix.model.errors import NoSolutionError
 from envfix.model.findings import Finding, Intent
 from envfix.model.packages import Torch
-from envfix.model.plan import Override, PackageChange
+from envfix.model.plan import REQUESTED, Override, PackageChange
 from envfix.resolve.advice import wants_switch
 from envfix.resolve.case import Case
 from envfix.resolve.changes import Demands, package_changes
@@ -31,7 +31,7 @@ class Solution:
 
 def open_demands(case: Case, limits: Sequence[Requirement]) -> Demands:
     demands = Demands(list(case.requirements), [*case.constraints, *limits], free=case.wanted.free)
-    demands.reasons = dict.fromkeys((one.name for one in case.requirements), "requested")
+    demands.reasons = dict.fromkeys((one.name for one in case.requirements), REQUESTED)
     demands.preferred = {name: one for name, one in case.wanted.preferred.items() if name != "torch"}
     return demands
 
@@ -92,7 +92,7 @@ class Attempt:
         case, pin = self._case, self._case.sources.torch(candidate.build)
         assert pin is not None
         self._demands.pins["torch"] = pin
-        self._demands.reasons["torch"] = next((one.title for one in case.fixable if wants_switch(one)), "requested")
+        self._demands.reasons["torch"] = next((one.title for one in case.fixable if wants_switch(one)), REQUESTED)
         brought = [PackageChange(one.name, "replace", new=one.version) for one in pinned_wheels(candidate.build)]
         change = PackageChange("torch", "replace", new=str(candidate.build.version), new_variant=pin.variant)
         unforeseeable = [one for one in case.fixable if one.key not in case.foreseeable]

@@ -10,7 +10,7 @@ from packaging.version import Version
 from envfix.index.closure import Query, Resolved
 from envfix.index.settings import IndexSettings
 from envfix.model.packages import Package, is_optional, parse_requirement, requirement_name
-from envfix.model.plan import PackageChange
+from envfix.model.plan import DEPENDENCY, FOLLOWS, REQUESTED, PackageChange
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
 from envfix.resolve.advice import refusal
@@ -53,7 +53,7 @@ def package_changes(demands: Demands, env: Snapshot, settings: IndexSettings, un
     roots = [str(one) for one in demands.requirements] + [pin.name + pin.specifier for pin in pins]
     unmet = [] if switching else _left_unmet([one for one in again.values() if one.name not in yielding], demands, env)
     sources = {**settings.by_package, **{name: pin.index for name, pin in demands.pins.items() if pin.index}}
-    asked = {one.name for one in demands.requirements if demands.reasons.get(one.name) == "requested"}
+    asked = {one.name for one in demands.requirements if demands.reasons.get(one.name) == REQUESTED}
     query = Query(
         roots=roots,
         constraints=[str(one) for one in demands.constraints] + _held_torch(kept),
@@ -165,7 +165,7 @@ def _differences(resolved: Mapping[str, Resolved], demands: Demands, env: Snapsh
             old.variant if old else None,
             new.version.public,
             variant,
-            demands.reasons.get(name) or ("a dependency" if old is None else "its version has to follow the others"),
+            demands.reasons.get(name) or (DEPENDENCY if old is None else FOLLOWS),
             str(new.version),
             new.artifacts,
             index=without_credentials(pin.index) if pin and pin.index else None,

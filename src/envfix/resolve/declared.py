@@ -97,7 +97,7 @@ def _label(version: Version) -> str | None:
 class _Reader:
     def __init__(self, env: Snapshot, matrix: Matrix, declared: Declared) -> None:
         self.env, self.matrix, self.declared = env, matrix, declared
-        self.platform = env.host.platform or "linux-x86_64"
+        self.platform = env.host.likely_platform
         self.companions = companion_names(matrix)
         self.pinning = {name for row in matrix.rows(PinsTorch) for name in row.names}
         pythons = [env.python] if env.python else _PYTHONS

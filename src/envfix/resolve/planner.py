@@ -13,7 +13,7 @@ from envfix.matrix.store import Matrix
 from envfix.matrix.torch import Build
 from envfix.model.errors import InputError, NoSolutionError
 from envfix.model.findings import Finding
-from envfix.model.plan import Cure, PackageChange, Plan
+from envfix.model.plan import DEPENDENCY, FOLLOWS, REQUESTED, TORCHS_OWN, Cure, PackageChange, Plan
 from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Fleet
 from envfix.model.text import listed
@@ -27,7 +27,7 @@ from envfix.resolve.rebuilds import with_rebuilds
 from envfix.resolve.search import Search
 from envfix.resolve.select import Candidate, fitting, platform_of
 
-_TORCHS_OWN = re.compile(r"nvidia-(?!ml-py|cutlass|cudnn-frontend)|cuda-toolkit$|triton$")
+_TORCHS_WHEELS = re.compile(r"nvidia-(?!ml-py|cutlass|cudnn-frontend)|cuda-toolkit$|triton$")
 
 
 def make_plan(
@@ -84,22 +84,22 @@ def _with_reasons(solution: Solution, case: Case, candidates: list[Candidate]) -
         reason = change.reason
         if change.name == "torch" and candidates:
             reason = _why_this_torch(change, solution, case, candidates)
-        elif change.name in case.companions and reason in ("requested", "a dependency"):
+        elif change.name in case.companions and reason in (REQUESTED, DEPENDENCY):
             reason = f"goes with torch {solution.torch}"
         elif (
             candidates
             and change.new
-            and _TORCHS_OWN.match(change.name)
+            and _TORCHS_WHEELS.match(change.name)
             and change.name not in {one.name for one in solution.overrides}
             and not case.asks_for(change.name)
         ):
-            reason = "pinned for this build of torch"
+            reason = TORCHS_OWN
         yield replace(change, reason=reason)
 
 
 def _why_this_torch(change: PackageChange, solution: Solution, case: Case, candidates: list[Candidate]) -> str:
     assert solution.torch is not None
-    given = change.reason not in ("requested", "a dependency", "its version has to follow the others")
+    given = change.reason not in (REQUESTED, DEPENDENCY, FOLLOWS)
     machines = [
         listed(sorted({gpu.name for gpu in env.gpus or ()}) or ["the target"])
         + (f" on driver {env.driver.version}" if env.driver and env.driver.version else "")
@@ -128,7 +128,9 @@ def _why_this_torch(change: PackageChange, solution: Solution, case: Case, candi
     elif "torch" in case.wanted.preferred:
         why = "the pin is kept from the earlier lock"
     else:
-        why = _known_break(usable.build, solution, case) or "an add-on rules it out"
+        alone = all(one.name == "torch" for one in case.requirements)
+        unsure = "the index lacks it or what it needs" if alone else "an add-on rules it out, or the index lacks it"
+        why = _known_break(usable.build, solution, case) or unsure
     if usable is None and (unused := unused_build(case, candidates)) and unused.version > solution.torch.version:
         why += f", and torch {unused} is on the PyTorch index only"
     return f"{reason}; passed over {newest}: {why}"

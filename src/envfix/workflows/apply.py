@@ -122,7 +122,7 @@ def _local_fleet(target: Target, matrix: Matrix) -> Fleet:
     if not target.snapshots:
         return gather(target, matrix)
     machines = gather(target, matrix)
-    here = gather(Target(python=target.python, platform=machines[0].host.platform or "linux-x86_64"), matrix)[0]
+    here = gather(Target(python=target.python, platform=machines[0].host.likely_platform), matrix)[0]
     return tuple(
         replace(here, host=one.host, gpus=one.gpus, driver=one.driver and replace(one.driver, cuda_init=None))
         for one in machines

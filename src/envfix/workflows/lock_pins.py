@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import InvalidVersion, Version
 
-from envfix.emit.lock_header import COMMAND, PLAIN_REASONS, TARGET, Header, labelled
+from envfix.emit.lock_header import COMMAND, TARGET, Header, labelled
 from envfix.index.digests import with_digests
 from envfix.matrix.store import Matrix
 from envfix.model.errors import NoSolutionError, WorkError
 from envfix.model.lock import Lock, Pinned
-from envfix.model.plan import PackageChange, Plan
+from envfix.model.plan import PLAIN_REASONS, PackageChange, Plan
 from envfix.model.request import Progress
 from envfix.model.snapshot import Fleet
 from envfix.model.text import listed

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from envfix.emit.lock_header import PLAIN_REASONS
 from envfix.emit.pylock import platform_marker
 from envfix.emit.pyproject import Project, edit, index_names
 from envfix.formats.lockfile import uv_lock_versions
@@ -19,7 +18,7 @@ from envfix.index.settings import IndexSettings
 from envfix.model.errors import InputError, NoSolutionError, WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.lock import Lock, LockFiles, LockIndexes
-from envfix.model.plan import PackageChange, Plan, ProjectEdit
+from envfix.model.plan import PLAIN_REASONS, PackageChange, Plan, ProjectEdit
 from envfix.model.request import Progress
 from envfix.model.snapshot import Fleet
 from envfix.model.text import without_credentials
