@@ -88,9 +88,8 @@ def main() -> None:
         for name in options.names or ROWS:
             if name == "apply":
                 for change, (own, uv) in measure_apply(options.python, options.runs, pypi=options.pypi).items():
-                    print(
-                        f"{name:<8}{own:6.2f} s {change:>8}   {ROWS[name]:<15}{uv:6.2f} s {'':8}   ratio {own / uv:.3f}"
-                    )
+                    print(f"{name:<8}{own:6.2f} s {change:>8}   {ROWS[name]:<15}{uv:6.2f} s", end="")
+                    print(f" {'':8}   ratio {own / uv:.3f}", flush=True)
                 continue
             if name == "doctor":
                 ours, theirs = envfix("doctor"), timed(options.python, "-m", "torch.utils.collect_env")

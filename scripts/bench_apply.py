@@ -28,8 +28,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from uv import find_uv_bin
 
+from envfix.index.uv import uv_executable
 from envfix.matrix.store import load_matrix
 from envfix.matrix.torch import release
 from envfix.workflows.target import own_platform
@@ -68,7 +68,7 @@ def _compare(
     python: str, folder: Path, sides: Sequence[Sequence[str]], runs: int, environ: Mapping[str, str]
 ) -> tuple[float, float]:
     """Each tool has a venv of its own, and they take turns. `--exact` removes the old NVIDIA wheels, as envfix does."""
-    ours, theirs, uv = folder / "envfix", folder / "uv", find_uv_bin()
+    ours, theirs, uv = folder / "envfix", folder / "uv", uv_executable()
     target = [] if os.path.exists("/dev/nvidiactl") else ["--gpu=H100@580"]
     install = [uv, "pip", "install", "--exact"]
     if variants := re.findall(r"\+(cu\d+)", " ".join(one for side in sides for one in side)):

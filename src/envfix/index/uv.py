@@ -28,7 +28,7 @@ class BuildError(WorkError):
         self.output = without_credentials(output)
 
 
-def _executable() -> str:
+def uv_executable() -> str:
     try:
         import uv
 
@@ -75,7 +75,7 @@ def run_uv(
             Path(folder, "no-torch.txt").write_text("torch<0", encoding="utf-8")
             limits = (Path(folder, "no-torch.txt").as_uri(), *variables.get("UV_BUILD_CONSTRAINT", "").split())
             options += [f"--build-constraints={path}" for path in limits]
-        done = _run([_executable(), *arguments, *options], variables, Path(folder, "said"), watch)
+        done = _run([uv_executable(), *arguments, *options], variables, Path(folder, "said"), watch)
     if done.returncode == 0:
         return done.stdout
     said = _explanation(done.stderr)
