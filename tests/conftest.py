@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _USERS_OWN = re.compile(r"(PIP|ENVFIX|CONDA|NCCL|TORCH|PYTORCH|TRITON|GLOO|SLURM)_|VIRTUAL_ENV$")
 

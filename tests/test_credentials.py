@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import envfix
-from envfix.model.text import without_credentials, without_secrets
+from envfix.model.secrets import without_secrets
+from envfix.model.text import without_credentials
 from envfix.workflows.explain import explain_text
 from kit.locks import PYTHON, lock
 

@@ -28,6 +28,7 @@ with Aside(lambda: {work}) as aside:
         ("", "os.getpid() == me", "False"),
         ("threading.Thread(target=threading.Event().wait, daemon=True).start()", "os.getpid() == me", "True"),
         ("", "os.getpid() == me or os.kill(os.getpid(), 9)", "True"),
+        ("held = os.open('/', 0); held = os.dup2(held, 99)", "os.path.exists('/proc/self/fd/99')", "False"),
         ("", "1 / 0", "ZeroDivisionError: division by zero"),
     ],
 )

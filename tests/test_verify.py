@@ -75,7 +75,7 @@ def test_a_wrong_gpu_fails_and_a_busy_one_is_skipped(venv, tmp_path, behaviour, 
 
 
 def test_an_unknown_probe_is_refused(venv):
-    assert "the probes are ptx" in venv.envfix("verify", "--only", "ncl").stderr
+    assert "did you mean nccl? The probes are ptx" in venv.envfix("verify", "--only", "ncl").stderr
 
 
 @pytest.mark.parametrize(

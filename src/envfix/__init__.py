@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "model.errors": ("EnvfixError", "InputError", "NoSolutionError", "WorkError"),
     "model.findings": ("Evidence", "Finding", "Fix", "Report", "Unknown", "VariableChange"),
-    "model.job": ("Exports", "Preflight", "Ran", "Withheld"),
+    "model.ran": ("Exports", "Preflight", "Ran", "Withheld"),
     "model.lock": ("Image", "Lock", "Locked"),
     "model.plan": ("Applied", "PackageChange", "Plan", "Undoable"),
     "model.probes": ("ProbeResult", "Verification"),
@@ -35,10 +35,10 @@ _MODULES = {
 if TYPE_CHECKING:
     from envfix.model.errors import EnvfixError, InputError, NoSolutionError, WorkError
     from envfix.model.findings import Evidence, Finding, Fix, Report, Unknown, VariableChange
-    from envfix.model.job import Exports, Preflight, Ran, Withheld
     from envfix.model.lock import Image, Lock, Locked
     from envfix.model.plan import Applied, PackageChange, Plan, Undoable
     from envfix.model.probes import ProbeResult, Verification
+    from envfix.model.ran import Exports, Preflight, Ran, Withheld
     from envfix.model.request import Indexes, Request, Target
     from envfix.model.snapshot import Snapshot
     from envfix.workflows.apply import apply

@@ -7,7 +7,8 @@ from typer import Option
 
 from envfix.cli.interruption import interruptible
 from envfix.cli.options import Ignore, Json, Timeout, Yes, with_options
-from envfix.cli.render import show_finding, show_plan, show_probes
+from envfix.cli.render import show_finding, show_probes
+from envfix.cli.render_plan import show_plan
 from envfix.cli.screen import Screen, activity, ask, emit_json, err, out
 from envfix.model.codec import document, encode
 from envfix.model.errors import Exit

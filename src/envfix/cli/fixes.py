@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envfix.cli.render import show_changes
+from envfix.cli.render_plan import show_changes
 from envfix.cli.screen import Screen, ask, err
 from envfix.model.findings import Finding, VariableChange
-from envfix.model.job import Withheld
+from envfix.model.ran import Withheld
 
 LEAD = ("envfix: ", "bold")
 

@@ -1,13 +1,15 @@
-"""Reports, plans and probe results for people."""
+"""Reports and probe results for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from envfix.cli.screen import Screen
-from envfix.model.findings import Evidence, Finding, Report, VariableChange
+from envfix.model.findings import Evidence, Finding, Report
 from envfix.model.hosts import host_ranges
-from envfix.model.plan import PLAIN_REASONS, PackageChange, Plan
-from envfix.model.probes import ProbeResult
 from envfix.model.text import counted, listed
+
+if TYPE_CHECKING:
+    from envfix.model.probes import ProbeResult
 
 _COLOURS = {
     "error": "bold red",
@@ -17,14 +19,14 @@ _COLOURS = {
     "failed": "bold red",
     "skipped": "dim",
 }
-_TEXT_COLUMN, _CHANGE_COLUMN = 22, 34
+_TEXT_COLUMN = 22
 
 
 def _label(name: str, indent: int = 2) -> tuple[str, str]:
     return f"{' ' * indent}{name:<7} ", "bold"
 
 
-def _annotated(screen: Screen, lead: tuple[str, str], text: str, aside: str, column: int) -> None:
+def annotated(screen: Screen, lead: tuple[str, str], text: str, aside: str, column: int) -> None:
     """`aside` goes beside the text where it fits, and else below it."""
     padded = f"{text:<{column}}  "
     if aside and len(lead[0] + padded + aside) <= screen.width:
@@ -36,7 +38,7 @@ def _annotated(screen: Screen, lead: tuple[str, str], text: str, aside: str, col
 
 
 def _evidence(screen: Screen, item: Evidence, indent: int = 2) -> None:
-    _annotated(screen, _label(item.label, indent), item.text, item.source, _TEXT_COLUMN)
+    annotated(screen, _label(item.label, indent), item.text, item.source, _TEXT_COLUMN)
 
 
 def show_finding(screen: Screen, finding: Finding) -> None:
@@ -82,64 +84,7 @@ def show_report(screen: Screen, report: Report, next_step: str, verdict: str = "
         show_next(screen, next_step)
 
 
-def _labelled(version: str | None, variant: str | None) -> str:
-    return f"{version}+{variant}" if variant else version or ""
-
-
-def show_changes(screen: Screen, packages: Sequence[PackageChange], variables: Sequence[VariableChange]) -> None:
-    actions = list(dict.fromkeys(change.action for change in packages))
-    for change in sorted(packages, key=lambda change: actions.index(change.action)):
-        sides = filter(None, (_labelled(change.old, change.old_variant), _labelled(change.new, change.new_variant)))
-        what = f"{change.name} {' -> '.join(dict.fromkeys(sides))}"
-        reason = "" if change.reason in PLAIN_REASONS else change.reason
-        _annotated(screen, (f"  {change.action:<9} ", "bold"), what, reason, _CHANGE_COLUMN)
-    for one in variables:
-        action, value = ("unset", "") if one.new is None else ("set", f"={one.new}")
-        value = value if one.node_file is None else " to a file that each node makes for itself"
-        screen.line((f"  {action:<9} ", "bold"), f"{one.name}{value}")
-        screen.hanging(" " * 12, f"{one.reason} (scope: {one.scope})".lstrip(), "dim")
-
-
-def _coverage(changes: Sequence[VariableChange]) -> Iterator[str]:
-    """Which ways of launching a stored variable reaches."""
-    if changes:
-        yield (
-            "a start-up hook sets the variables whenever this environment's Python starts: directly, activated, or "
-            "through uv run, torchrun, deepspeed or srun. It misses other programs and `python -S`: use `envfix run` "
-            "for those. A different value that you set later is left alone"
-        )
-    if local := [one.name for one in changes if one.scope == "host"]:
-        yield f"stored for this host only: {listed(local)}"
-    if shared := [one.name for one in changes if one.scope == "job"]:
-        yield (
-            f"all ranks must agree on {listed(shared)}. A fix that rests on this host's hardware holds only for jobs "
-            "on this host alone. Any other holds on every node that shares this environment: apply it to each copy"
-        )
-
-
-def show_plan(screen: Screen, plan: Plan) -> None:
-    where = plan.python or f"{plan.abi} on {plan.platform}"
-    screen.line((f"Nothing to change in {where}" if plan.empty else f"Plan for {where}", "bold"))
-    show_changes(screen, plan.packages, plan.env)
-    for path in plan.discard:
-        screen.line(("  discard   ", "bold"), path)
-    for edit in plan.edits:
-        screen.line(("  edit      ", "bold"), edit.path)
-        screen.hanging(" " * 12, edit.reason, "dim")
-    for override in plan.overrides:
-        screen.hanging(("  override  ", "bold"), f"{override.required_by}'s pin of {override.name}: {override.reason}")
-    if size := sum(change.artifacts[0].size or 0 for change in plan.packages if change.artifacts) >> 20:
-        screen.line(f"  {size:,} MiB to download, unless it is cached")
-    for note in (*plan.notes, *_coverage(plan.env)):
-        show_note(screen, note)
-    if plan.manual:
-        screen.line()
-        screen.line(("Left for you:", "bold"))
-    for finding in plan.manual:
-        show_finding(screen, finding)
-
-
-def show_probes(screen: Screen, probes: Sequence[ProbeResult]) -> None:
+def show_probes(screen: Screen, probes: Sequence["ProbeResult"]) -> None:
     for probe in probes:
         seconds = "" if probe.status == "skipped" else f"{probe.seconds:.1f} s"
         lead = f"{probe.status:<8}{probe.name:<12}{seconds:>7}  "

@@ -12,7 +12,7 @@ from envfix.cli.render import show_finding
 from envfix.cli.screen import err, show_error
 from envfix.launch.arguments import parse_parallel
 from envfix.launch.errors import CommandError
-from envfix.model.job import Preflight
+from envfix.model.ran import Preflight
 from envfix.workflows.run import run
 
 

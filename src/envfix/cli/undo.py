@@ -7,7 +7,7 @@ from typer import Option
 
 from envfix.cli.interruption import interruptible
 from envfix.cli.options import AlwaysOffline, Json, Python, Yes, with_options
-from envfix.cli.render import show_changes
+from envfix.cli.render_plan import show_changes
 from envfix.cli.screen import Screen, ask, emit_json, err, out
 from envfix.model.codec import document
 from envfix.model.errors import Exit, InputError

@@ -3,8 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from packaging.version import Version
@@ -28,12 +28,21 @@ _LOADS_BY_HAND = re.compile(rb"CDLL\(|LoadLibrary\(|load_nvidia_dynamic_lib")
 _MOST_SOURCES = 3000
 
 
-def read_addons(reading: Reading, linkage: Linkage) -> list[Addon]:
+@contextmanager
+def reading_addons(reading: Reading, linkage: Linkage) -> Iterator[Callable[[], list[Addon]]]:
+    """Starts on them aside, in two halves, and gives the function that waits for the result."""
     libraries = linkage.binaries.of
     names = sorted(libraries, key=lambda name: len(libraries[name]))
-    with Aside(lambda: list(_addons_among(names[::2], reading, linkage))) as half:
-        found = {one.name: one for one in (*_addons_among(names[1::2], reading, linkage), *half.result())}
-    return [found[name] for name in libraries if name in found]
+
+    def half(start: int) -> Aside[list[Addon]]:
+        return Aside(lambda: list(_addons_among(names[start::2], reading, linkage)))
+
+    def result() -> list[Addon]:
+        found = {one.name: one for one in (*even.result(), *odd.result())}
+        return [found[name] for name in libraries if name in found]
+
+    with half(0) as even, half(1) as odd:
+        yield result
 
 
 def _addons_among(names: list[str], reading: Reading, linkage: Linkage) -> Iterator[Addon]:

@@ -1,6 +1,7 @@
 """Reading in a forked process, so that a second core or a slow disk's queue is put to use."""
 
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -25,18 +26,27 @@ class Aside(Generic[T]):
         return self
 
     def _start(self) -> None:
-        source, sink = os.pipe()
-        with open(sink, "wb") as answer:
-            reply = open(source, "rb")  # noqa: SIM115  (closed on exit)
-            if pid := os.fork():
-                self._fork = pid, reply
-                return
-            try:
-                reply.close()
-                answer.write(pickle.dumps(self._work()))
-                answer.close()
-            finally:
-                os._exit(0)
+        """The fork takes no signals: a Ctrl-C must not unwind its copy of the caller's transaction."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            source, sink = os.pipe()
+            with open(sink, "wb") as answer:
+                reply = open(source, "rb")  # noqa: SIM115  (closed on exit)
+                if pid := os.fork():
+                    self._fork = pid, reply
+                    return
+                try:
+                    # It must not hold the caller's lock past a kill, nor collect a file whose number is reused.
+                    gc.disable()
+                    for name in os.listdir("/proc/self/fd"):
+                        if int(name) not in (0, 1, 2, sink):
+                            os.closerange(int(name), int(name) + 1)
+                    answer.write(pickle.dumps(self._work()))
+                    answer.close()
+                finally:
+                    os._exit(0)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def result(self) -> T:
         if self._fork:

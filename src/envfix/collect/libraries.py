@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-from envfix.collect.addons import PART_OF_TORCH, read_addons
+from envfix.collect.addons import PART_OF_TORCH, reading_addons
 from envfix.collect.binaries import Binaries, modules_of
 from envfix.collect.detours import Detours
 from envfix.collect.linkage import Linkage
@@ -25,22 +25,27 @@ def read_libraries(reading: Reading) -> tuple[tuple[Library, ...] | None, Linkin
     disk = Disk(reading.python.executable, platform.machine())
     torch = TorchLoad(env.torch, reading.python, disk)
     linkage = Linkage(env, torch, Binaries(env), reading.environ)
+    with reading_addons(reading, linkage) as addons:
+        detours = Detours(linkage, reading.files.read(MODULE_FILE) or "")
+        libraries = tuple(map(detours.added_to, _winners(linkage, reading)))
+        modules = {name: modules_of(env.installed[name], paths) for name, paths in linkage.binaries.of.items()}
+        return libraries, Linking(
+            traced=torch.module is not None and disk.knows_system,
+            faults=detours.for_faults(linkage.faults),
+            late_faults=detours.for_faults(linkage.late_faults),
+            native={name: names for name, names in modules.items() if names and not PART_OF_TORCH.match(name)},
+            addons=tuple(replace(one, faults=detours.for_faults(one.faults)) for one in addons()),
+        )
+
+
+def _winners(linkage: Linkage, reading: Reading) -> list[Library]:
     watched = ("libstdc++.so.6", *(DRIVER_LIBRARIES if reading.on_target else ()))
     winners = {name: one for name, one in linkage.process.names.items() if name in watched or CUDA_LIBRARY.match(name)}
     for name in (NCCL, NVSHMEM):  # other packages load these too
         for path in linkage.binaries.named(name)[:1] if name not in winners else ():
             if found := linkage.process.fork().open(path):
                 winners[name] = found
-    detours = Detours(linkage, reading.files.read(MODULE_FILE) or "")
-    libraries = [_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values())]
-    modules = {name: modules_of(env.installed[name], paths) for name, paths in linkage.binaries.of.items()}
-    return tuple(map(detours.added_to, libraries)), Linking(
-        traced=torch.module is not None and disk.knows_system,
-        faults=detours.for_faults(linkage.faults),
-        late_faults=detours.for_faults(linkage.late_faults),
-        addons=tuple(replace(one, faults=detours.for_faults(one.faults)) for one in read_addons(reading, linkage)),
-        native={name: names for name, names in modules.items() if names and not PART_OF_TORCH.match(name)},
-    )
+    return [_with_gpu_code(linkage.describe(found), found) for found in dict.fromkeys(winners.values())]
 
 
 def _with_gpu_code(library: Library, found: Found) -> Library:

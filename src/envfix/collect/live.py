@@ -68,15 +68,17 @@ def collect(
 
 
 def _in_depth(reading: Reading, depth: Depth, meanwhile: Callable[[], object]) -> Snapshot:
-    with Aside(lambda: read_libraries(reading)) as linked:
+    def audit() -> FileAudit:
+        return read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading)))
+
+    with Aside(lambda: read_libraries(reading)) as linked, Aside(audit) as audited:
         env = replace(
             reading.env,
             unfinished_journal=unfinished_journal(reading.python),
-            files=read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading))),
             settings=read_settings(reading),
             toolchain=read_toolchain(reading),
         )
         meanwhile()
         libraries, linking = linked.result()
-    reading = replace(reading, env=replace(env, libraries=libraries, linking=linking))
+        reading = replace(reading, env=replace(env, libraries=libraries, linking=linking, files=audited.result()))
     return replace(reading.env, network=read_network(reading) if reading.on_target else None, comms=read_comms(reading))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from envfix.model.findings import Evidence, Finding, Report
-from envfix.model.text import printable, without_secrets
+from envfix.model.secrets import without_secrets
+from envfix.model.text import printable
 
 _PRIVATE = (
     (re.compile(r"(/(?:home\d*|[Uu]sers?|scratch)/|\\Users\\)[^/\\\s:'\"]+"), r"\1USER"),

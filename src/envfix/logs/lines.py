@@ -2,7 +2,8 @@
 
 import re
 
-from envfix.model.text import without_colour, without_secrets
+from envfix.model.secrets import without_secrets
+from envfix.model.text import without_colour
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _PREFIX = re.compile(

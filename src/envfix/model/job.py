@@ -1,10 +1,9 @@
-"""What the job needs, how it is launched, and what came of that."""
+"""What the job needs, and how it is launched."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, get_args
 
-from envfix.model.findings import Finding, VariableChange
 from envfix.model.frozen import frozen
 
 Feature = Literal["multi-node", "rma", "deepep", "flight-recorder", "nvme-offload"]
@@ -32,51 +31,3 @@ class Job:
     port_taken: bool | None = None
     parallel: Mapping[str, int] = field(default_factory=dict)
     """The size of each parallel dimension; -1 takes the ranks that are left."""
-
-
-@dataclass(frozen=True)
-class Withheld:
-    """A variable fix that was not made."""
-
-    finding: Finding
-    reason: str
-
-
-@dataclass(frozen=True)
-class Preflight:
-    """What `run` found and changed before it started a command."""
-
-    python: str = ""
-    env: tuple[VariableChange, ...] = ()
-    withheld: tuple[Withheld, ...] = ()
-    blocking: tuple[Finding, ...] = ()
-    """Unfixed errors that must stop this job."""
-    warnings: tuple[Finding, ...] = ()
-    """The other unfixed errors, which the job may never meet, and the warnings."""
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Ran:
-    preflight: Preflight
-    status: int
-    """The command's; 128 plus the signal that ended it; or 125 where it was refused."""
-    started: bool = True
-    signal: int | None = None
-    tail: str = ""
-    """The end of its output."""
-    findings: tuple[Finding, ...] = ()
-    """Why it failed, as far as that is known."""
-
-
-@dataclass(frozen=True)
-class Exports:
-    """Variable fixes as text for another program."""
-
-    text: str
-    env: tuple[VariableChange, ...] = ()
-    withheld: tuple[Withheld, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return all(one.finding.severity != "error" for one in self.withheld)

@@ -9,28 +9,12 @@ _URL_USER = re.compile(
 )
 _URL_SECRET = re.compile(r"([?&][\w-]{0,40}(?:token|key|secret|signature|sig|credential|password)=)[^&#\s]+", re.I)
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|_KEY$")
-# Far quicker than the next two, and found wherever either matches.
-_SECRET_HINT = re.compile(r"token(?!s)|secret|passw|key|bearer|basic|hf_|gh._|github_pat|glpat|sk-|akia")
-# Not `max_tokens=`, `pad_token='<pad>'` or `Unexpected token: 5`.
-_SECRET_VALUE = re.compile(
-    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[_-]?key)['"]? ?[=:] ?['"]?"""
-    r"""|--(?:[a-z]{1,20}[_-]){0,3}(?:token|secret|password|api[_-]key) |\bbearer |authorization: basic )"""
-    r"""(?=[^\s,;'"]{0,100}\d|[^\s,;'"]{16})[^\s,;'"<]{8,}""",
-    re.I,
-)
-_KNOWN_TOKEN = re.compile(r"\b(?:hf_(?=[a-zA-Z0-9]{16})|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[@-Z\\-_])")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def without_credentials(text: str) -> str:
     return _URL_SECRET.sub(r"\1***", _URL_USER.sub("://", text))
-
-
-def without_secrets(text: str) -> str:
-    """For what a program printed, where a token stands outside an address too."""
-    text = without_credentials(text) if "://" in text or "=" in text else text
-    return _KNOWN_TOKEN.sub("***", _SECRET_VALUE.sub(r"\1***", text)) if _SECRET_HINT.search(text.lower()) else text
 
 
 def names_secret(variable: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from envfix.collect.live import collect
 from envfix.emit.variables import FORMATS, RAISE_MEMLOCK, obstacle, variable_lines
 from envfix.matrix.store import load_matrix
-from envfix.model.job import Exports, Withheld
+from envfix.model.ran import Exports, Withheld
 from envfix.model.request import Target
 from envfix.model.snapshot import Fleet
 from envfix.model.spelling import no_such

@@ -6,7 +6,7 @@ from envfix.launch.variables import changed, combine, in_sequence
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
 from envfix.model.findings import Finding, VariableChange
-from envfix.model.job import Withheld
+from envfix.model.ran import Withheld
 from envfix.model.snapshot import Fleet
 from envfix.resolve.advice import diagnose
 

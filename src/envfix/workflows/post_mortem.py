@@ -7,7 +7,7 @@ from envfix.collect.live import collect
 from envfix.matrix.store import load_matrix
 from envfix.model.errors import EnvfixError
 from envfix.model.findings import Finding
-from envfix.model.job import Ran
+from envfix.model.ran import Ran
 from envfix.problems.job import JOB_CRASHED
 from envfix.problems.logs import CAUSE_NOT_SHOWN
 from envfix.workflows.explain import explain_text

@@ -8,7 +8,7 @@ from envfix.launch.command import Command
 from envfix.launch.sharing import Node, circumstances
 from envfix.matrix.store import load_matrix
 from envfix.model.findings import VariableChange
-from envfix.model.job import Preflight
+from envfix.model.ran import Preflight
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.problems.job import PARALLEL_SIZES_MISMATCH, stops_job
 from envfix.workflows.fixing import Confirm, Fixing

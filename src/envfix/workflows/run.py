@@ -12,7 +12,7 @@ from envfix.launch.variables import changed
 from envfix.model.codec import encode
 from envfix.model.errors import EnvfixError, Exit, InputError
 from envfix.model.findings import Finding
-from envfix.model.job import Preflight, Ran
+from envfix.model.ran import Preflight, Ran
 from envfix.model.request import PathLike
 from envfix.workflows.project import ignored, stated_features
 

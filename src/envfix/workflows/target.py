@@ -19,7 +19,6 @@ from envfix.model.request import Target
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.versions import DriverVersion
 from envfix.workflows.project import stated_features, with_features
-from envfix.workflows.saved import load_snapshots
 
 
 def gather(
@@ -28,6 +27,8 @@ def gather(
     """`environment=False` is for commands that need the target's Python version but none of its packages."""
     hardware = _described_hardware(target, matrix)
     if target.snapshots:
+        from envfix.workflows.saved import load_snapshots
+
         fleet = load_snapshots(target.snapshots, unreadable)
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
         fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]

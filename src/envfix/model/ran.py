@@ -1,0 +1,53 @@
+"""What `run` and `env` found and changed, and what came of the job."""
+
+from dataclasses import dataclass
+
+from envfix.model.findings import Finding, VariableChange
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A variable fix that was not made."""
+
+    finding: Finding
+    reason: str
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What `run` found and changed before it started a command."""
+
+    python: str = ""
+    env: tuple[VariableChange, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
+    blocking: tuple[Finding, ...] = ()
+    """Unfixed errors that must stop this job."""
+    warnings: tuple[Finding, ...] = ()
+    """The other unfixed errors, which the job may never meet, and the warnings."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ran:
+    preflight: Preflight
+    status: int
+    """The command's; 128 plus the signal that ended it; or 125 where it was refused."""
+    started: bool = True
+    signal: int | None = None
+    tail: str = ""
+    """The end of its output."""
+    findings: tuple[Finding, ...] = ()
+    """Why it failed, as far as that is known."""
+
+
+@dataclass(frozen=True)
+class Exports:
+    """Variable fixes as text for another program."""
+
+    text: str
+    env: tuple[VariableChange, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(one.finding.severity != "error" for one in self.withheld)
