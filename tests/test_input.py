@@ -59,7 +59,6 @@ def piped(text):
         ("r.txt", "torch==" + "9" * 5000, "too long"),
         ("r.txt", "-r " + "a" * 5000, "cannot read"),
         ("r.txt", "torch" + " " * 300_000 + "2.6", "not a requirement"),
-        ("r.TOML", "[project]\ndependencies = []", "nothing to lock"),
         ("r.TOML", '[project]\ndependencies = "torch"', "project.dependencies in r.TOML is not a list"),
         ("pyproject.toml", '[project]\nname = "a"\n[tool.uv]\nfind-links = [1]', r"find-links\[0\] .* is not text"),
         ("pyproject.toml", 'tool = "envfix"', "tool in pyproject.toml is not a table"),
@@ -224,3 +223,24 @@ def test_a_folder_of_wheels_may_have_a_name_that_uv_would_take_for_an_address(ve
 def test_markdown_is_printed_in_any_encoding():
     done = venvs.envfix("explain", "--format", "markdown", input="é GPU is lost", env={"PYTHONIOENCODING": "ascii"})
     assert "\\xe9 GPU is lost" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        (
+            '--extra-index-url https://index.test/a ; sys_platform == "linux"',
+            "extra_index_urls",
+            ["https://index.test/a"],
+        ),
+        ("--pre -U", "flags", {"--pre"}),
+        ("--only-binary=:all: -rbase.txt", "places", {"six": "base.txt, line 1"}),
+        ("--only-binary six, torch", "only_binary", ["six", " torch"]),
+        ("--trusted-host a b", "trusted_hosts", ["a b"]),
+    ],
+)
+def test_what_pip_passes_over_on_an_options_line_is_no_error(line, field, value):
+    Path("base.txt").write_text("six")
+    found = Requirements()
+    found.take(line, "r.txt")
+    assert getattr(found, field) == value

@@ -166,6 +166,18 @@ def test_ctrl_c_in_an_undo_says_to_repeat_it(venv):
     assert venv.tree() == scene.old
 
 
+def test_a_users_file_in_the_way_of_an_old_one_stops_the_undo_before_it_starts(venv):
+    scene = Scene(venv)
+    scene.change()
+    write_tree(venv.site, {"pkg/was_file/mine/notes": "mine"})
+    before = venv.tree()
+    with pytest.raises(envfix.WorkError, match="pkg/was_file/mine/notes; nothing was undone"):
+        envfix.undo(venv.path)
+    assert venv.tree() == before
+    envfix.undo(venv.path, force=True)
+    assert venv.tree() == scene.old
+
+
 def test_a_stalled_download_is_shown_and_ctrl_c_leaves_nothing(venv, wheels, index):
     make_wheel(wheels, "bulky", "1", {"bulky/data": bytes(2 << 20)}, tag="py3-none-any")
     target, before = envfix.Target(python=venv.path), venv.tree()

@@ -58,6 +58,28 @@ def test_the_driver_is_started_no_more_often_than_needed(venv, tmp_path, argumen
     assert len(log.read_text()) == starts
 
 
+@pytest.mark.usefixtures("no_driver")
+def test_a_stop_during_the_head_start_ends_the_drivers_children(venv, tmp_path):
+    pids = tmp_path / "pids"
+    folder = driver_libraries(tmp_path / "driver", INIT=f'system("echo $PPID >{pids}") + sleep(60)')
+    stop = f"""
+import os, runpy, sys, time
+def stop(event, arguments):
+    if event == "import" and arguments[0] == "typer":
+        while not os.path.exists({str(pids)!r}) or not os.path.getsize({str(pids)!r}):
+            time.sleep(0.01)
+        os.kill(os.getpid(), 15)
+sys.addaudithook(stop)
+runpy.run_module("envfix", run_name="__main__")
+"""
+    run = venv.envfix("doctor", start=[sys.executable, "-c", stop], env={"LD_LIBRARY_PATH": folder})
+    assert (run.status, run.stderr, os.path.exists(f"/proc/{int(pids.read_text())}")) == (130, "", False)
+
+
+def test_a_closed_stdout_is_no_bug(venv):
+    assert venv.envfix("doctor", "--gpu=H100", preexec_fn=lambda: os.close(1)).status == 0
+
+
 def test_a_probe_that_ran_beside_a_failed_import_does_not_count(venv, tmp_path, monkeypatch):
     torch_wheel(tmp_path, "2.6.0", "cu124", files={"torch/__init__.py": TORCH_INIT + "raise ImportError('no')"})
     venv.install("torch", links=tmp_path)

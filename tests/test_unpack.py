@@ -1,6 +1,8 @@
 """What uv is asked to fetch, and what the user sees meanwhile."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +38,30 @@ def test_a_cached_wheel_is_held_to_the_plans_hash(venv, wheels, index, tmp_path)
     make_wheel(wheels, "six", "1.0", {"six.py": "published_again = True"})
     apply(venv, "six==1.0")
     assert ((venv.site / "six.py").exists(), (venv.site / "six").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("harm", ["edited", "zeroed", "removed"])
+def test_a_change_that_reached_uvs_cache_is_not_installed(venv, wheels, index, tmp_path, harm):
+    index.caching, content = "max-age=600", b"x" * (1 << 18 if harm == "zeroed" else 9)
+    make_wheel(wheels, "shared", "1", {"shared/data": content}, tag="py3-none-any")
+    other = Venv(tmp_path / "other").install("shared", "six==1.0", "--link-mode=hardlink")
+    (cached,) = Path(uv("cache", "dir").strip()).glob("archive-*/*/shared/data")
+    status = cached.stat()
+    (other.site / "shared/data").write_bytes(bytes(len(content)))
+    os.utime(cached, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert cached.read_bytes() != content
+    if harm == "removed":
+        cached.unlink()
+    request, target = envfix.Request(requirements=["shared", "six==1.0"]), envfix.Target(python=venv.path)
+    plan, before = envfix.plan(request, target), venv.tree()
+
+    with pytest.raises(envfix.WorkError, match="cached files of shared have been changed") as refusal:
+        envfix.apply(target=target, indexes=envfix.Indexes(offline=True), plan=plan, probes=False)
+    assert ("nothing was changed" in refusal.value.hint, venv.tree()) == (True, before)
+    index.requests.clear()
+    assert envfix.apply(target=target, plan=plan, probes=False).ok
+    assert ((venv.site / "shared/data").read_bytes(), venv.versions()) == (content, {"shared": "1", "six": "1.0"})
+    assert "six" not in str(index.requests)
 
 
 def test_a_namesake_from_elsewhere_is_not_cached_as_the_indexs_wheel(venv, index, tmp_path):

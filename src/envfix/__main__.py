@@ -5,7 +5,8 @@ import gc
 import os
 import sys
 
-from envfix.model.errors import EnvfixError
+from envfix.cli.signals import stop_like_ctrl_c
+from envfix.model.errors import EnvfixError, Exit
 
 _PLAIN_FLAGS = {"--json", "--strict", "--quick", "--require-gpu"}
 
@@ -26,10 +27,14 @@ def _ask_early(arguments: list[str]) -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # envfix makes many small objects and few cycles
-    _ask_early(sys.argv[1:])
-    from envfix.cli import main as command_line
+    try:
+        stop_like_ctrl_c()
+        _ask_early(sys.argv[1:])
+        from envfix.cli import main as command_line
 
-    command_line.main()
+        command_line.main()
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typer._completion_classes import completion_init
 
 import envfix
 from envfix.cli.screen import emit_json, show_error
+from envfix.cli.signals import stop_like_ctrl_c
 from envfix.model.codec import SCHEMA
 from envfix.model.errors import EnvfixError, Exit, InputError, WorkError
 
@@ -112,10 +113,9 @@ def main() -> NoReturn:
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     command = next((word for word in own if word in COMMANDS), "")
-    # A scheduler's stop or a dropped connection unwinds like Ctrl-C, so that a change in progress is rolled back.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # not under nohup
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    stop_like_ctrl_c()
+    if sys.stdout is None:  # it was closed
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         status = make_app(command)(arguments, prog_name="envfix", standalone_mode=False)
         sys.stdout.flush()

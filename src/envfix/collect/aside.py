@@ -26,7 +26,7 @@ class Aside(Generic[T]):
         return self
 
     def _start(self) -> None:
-        """The fork takes no signals: a Ctrl-C must not unwind its copy of the caller's transaction."""
+        """Signals wait until the fork has dropped its handlers: none may unwind its copy of a transaction."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             source, sink = os.pipe()
@@ -36,11 +36,7 @@ class Aside(Generic[T]):
                     self._fork = pid, reply
                     return
                 try:
-                    # It must not hold the caller's lock past a kill, nor collect a file whose number is reused.
-                    gc.disable()
-                    for name in os.listdir("/proc/self/fd"):
-                        if int(name) not in (0, 1, 2, sink):
-                            os.closerange(int(name), int(name) + 1)
+                    _detach(sink)
                     answer.write(pickle.dumps(self._work()))
                     answer.close()
                 finally:
@@ -62,3 +58,15 @@ class Aside(Generic[T]):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
+
+
+def _detach(kept: int) -> None:
+    """Should its parent be killed, a fork must hold neither its lock nor its pipes, and must end when told."""
+    gc.disable()  # or a collected file would close a number that is in use again
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) != kept:
+            os.closerange(int(name), int(name) + 1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -44,7 +44,7 @@ def _archs(path: str) -> tuple[Arch, ...] | None:
     """Its constants are a thirtieth of the file. One that is damaged is searched as a whole."""
     with mapped(path) as bindings:
         with suppress(ElfError):
-            start, size = Elf(path).sections.get(".rodata", (0, 0))
+            start, size = Elf(path).sections.get(".rodata", (0, 0)) if os.name == "posix" else (0, 0)
             if archs := arch_list(bindings[start : start + size]):
                 return archs
         return arch_list(bindings)

@@ -123,9 +123,12 @@ class Requirements:
             value = value[1:-1]
         if not value and option not in _FLAGS:
             raise InputError(f"{where}: {option} lacks its value, or is no option that envfix knows")
-        if _holds_requirement(option, value):
+        value, surplus = _parted(option, value)
+        if re.match(r"-[rcife]", surplus):
+            self.obey(surplus[:2] + " " + surplus[2:].partition(" ")[0], folder, where, as_constraints, depth)
+        elif re.match(r"[A-Za-z0-9]", surplus) and not self.lenient:
             raise InputError(
-                f"{where}: pip ignores {excerpt(value.split()[-1], 60)!r} on the line of {option}",
+                f"{where}: pip ignores {excerpt(surplus, 60)!r} on the line of {option}",
                 "give each option and each requirement a line of its own",
             )
         if option in ("--requirement", "--constraint"):
@@ -158,12 +161,13 @@ class Requirements:
             raise InputError(f"{where}: envfix does not take {option}", "remove the line, and install that yourself")
 
 
-def _holds_requirement(option: str, value: str) -> bool:
-    """As in `--pre torch`. A path may hold spaces."""
+def _parted(option: str, value: str) -> tuple[str, str]:
+    """The option's own value, and what follows it, as in `--pre torch`. A path may hold spaces."""
     if option in _FLAGS:
-        return bool(value)
-    one_word = option.endswith(("-binary", "-host")) or (option != "--editable" and re.match("https?://", value))
-    return bool(one_word and re.search(r"[^\s,]\s+[^\s,]", value))
+        return "", value
+    one_word = option.endswith("-binary") or (option != "--editable" and re.match("https?://", value))
+    gap = re.search(r"(?<=[^\s,])\s+(?=[^\s,])", value) if one_word else None
+    return (value[: gap.start()], value[gap.end() :]) if gap else (value, "")
 
 
 def read_requested(request: Request) -> Requirements:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from envfix.formats.digest import record_digest_of
-from envfix.install.ownership import recorded_files
+from envfix.install.ownership import files_under, recorded_files
 from envfix.install.programs import swap
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import requirement_name
@@ -51,6 +51,16 @@ def changed_since(folder: str, journal: Any) -> list[str]:
         if differs:
             changed.append(path)
     return changed
+
+
+def in_the_way(folder: str, journal: Any) -> list[str]:
+    """Others' files in a folder that has to become a file again."""
+    root, paths = swap.environment_of(folder), {path for path, *_ in journal["files"]}
+    files = {path for path, had, *_ in journal["files"] if had}
+    folders = [f"{root}/{path}" for path in journal["created"] if path in files and os.path.isdir(f"{root}/{path}")]
+    found = {file for one in folders for file in files_under(one)}
+    own = [f"{root}/{path}{suffix}" for path in paths for suffix in ("", swap.ASIDE)] if found else []
+    return sorted(path[len(root) + 1 :] for path in found.difference(own, swap.bytecode_of(own)))
 
 
 def uninstall(dist_info: str, python: Interpreter) -> None:

@@ -10,11 +10,13 @@ from envfix.index.settings import IndexSettings
 from envfix.index.unpack import install_into
 from envfix.install.journal import state_folder
 from envfix.install.ownership import files_under, recorded_files
+from envfix.install.soundness import altered_packages
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import PackageChange, Plan
 from envfix.model.request import Progress
 from envfix.model.snapshot import Snapshot
+from envfix.model.text import listed
 
 _UNSOUND = "choose another release, and tell its authors; nothing was changed"
 
@@ -40,13 +42,39 @@ def stage_packages(
         _require_files(change)
     wheels = [change for change in incoming if not change.from_source]
     if wheels:
-        install_into(stage, wheels, python, settings, progress)
+        _unpack(stage, wheels, python, settings, progress)
     for number, change in enumerate(change for change in incoming if change.from_source):
         from envfix.install.build import build_into
 
         staged = dict(_staged_files(stage, python, len(wheels) + number))
         build_into(stage, change, plan, env, staged, departing, settings, progress)
     return dict(_staged_files(stage, python, len(incoming)))
+
+
+def _unpack(
+    stage: str, wheels: list[PackageChange], python: Interpreter, settings: IndexSettings, progress: Progress
+) -> None:
+    """What comes straight from an archive with the right hash is sound, whatever its RECORD says."""
+    install_into(stage, wheels, python, settings, progress)
+    progress("checking the staged files")
+    altered = altered_packages(_dist_infos(stage))
+    if not altered:
+        return
+    names = listed(sorted(altered))
+    progress(f"uv's cached files of {names} have been changed; fetching them afresh")
+    shutil.rmtree(stage)
+    os.makedirs(stage)
+    if sound := [one for one in wheels if one.name not in altered]:
+        install_into(stage, sound, python, settings, progress)
+    try:
+        install_into(stage, [one for one in wheels if one.name in altered], python, settings, progress, cache=False)
+    except WorkError as error:
+        message = f"uv's cached files of {names} have been changed, and fetching them afresh failed: {error.message}"
+        raise WorkError(message, error.hint) from error
+
+
+def _dist_infos(stage: str) -> list[str]:
+    return sorted(map(str, Path(stage).glob("lib*/*/site-packages/*.dist-info")))
 
 
 def _require_files(change: PackageChange) -> None:
@@ -56,7 +84,7 @@ def _require_files(change: PackageChange) -> None:
 
 
 def _staged_files(stage: str, python: Interpreter, expected: int) -> Iterator[tuple[str, str]]:
-    dist_infos = sorted(map(str, Path(stage).glob("lib*/*/site-packages/*.dist-info")))
+    dist_infos = _dist_infos(stage)
     if len(dist_infos) != expected:
         raise WorkError(f"uv staged {len(dist_infos)} packages where the plan has {expected}", _UNSOUND)
     present, state = files_under(stage), f"{state_folder(python)}/"

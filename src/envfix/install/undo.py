@@ -1,9 +1,10 @@
 """Taking back the newest change, from its journal and saved files alone."""
 
+import contextlib
 import os
 from typing import Any
 
-from envfix.install.drift import changed_since, installed_since, uninstall
+from envfix.install.drift import changed_since, in_the_way, installed_since, uninstall
 from envfix.install.journal import explained, is_finished, journals, numbered_folders, recovery_command, way_back
 from envfix.install.lock import require_writable_folders
 from envfix.install.ownership import files_under
@@ -27,6 +28,8 @@ def undo_last(python: Interpreter, *, force: bool = False) -> Undoable | None:
     journal, described = _read(folders[-1])
     newcomers = installed_since(python, journal, described.packages)
     changed = [os.path.basename(path).removesuffix(".dist-info") for path in newcomers]
+    strangers = in_the_way(folders[-1], journal)
+    changed += strangers
     if not described.interrupted:
         changed = changed or changed_since(folders[-1], journal)
     if changed and not force:
@@ -39,6 +42,10 @@ def undo_last(python: Interpreter, *, force: bool = False) -> Undoable | None:
     with explained("the undo is unfinished", way_back(folders[-1])):
         for dist_info in newcomers:
             uninstall(dist_info, python)
+        for path in strangers:
+            swap.discard(f"{root}/{path}")
+            with contextlib.suppress(OSError):
+                os.removedirs(os.path.dirname(f"{root}/{path}"))
         swap.restore(folders[-1])
     return described
 

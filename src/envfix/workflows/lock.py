@@ -67,8 +67,10 @@ def lock(
             require_replaceable(path, request, chosen=check or (output is not None and Path(output) == path))
         writer = ImageOutput(path, request, fleet, matrix, image) if form == "dockerfile" else Output(path, form)
     asked = writer.completed(read_lock_request(request, indexes or Indexes(), ignore, matrix, path.parent))
-    if not asked.wanted.requirements:
-        hint = "name requirements, as in `envfix lock torch`, or -r with a file that has some"
+    if not asked.wanted.requirements and (
+        form == "pyproject" or not (request.requirements or request.requirement_files)
+    ):
+        hint = "name requirements, as in `envfix lock torch`, or -r FILE"
         raise InputError("there is nothing to lock" + f" in {path}" * (form == "pyproject"), hint)
     compared = not printing or form == "pyproject"
     earlier = writer.earlier() if compared else Earlier()

@@ -26,7 +26,7 @@ FORMAT = 2
 JOURNAL = "journal.json"
 KEPT = "kept"
 _STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY, errno.EACCES, errno.EROFS)
-_ASIDE = ".envfix-part"
+ASIDE = ".envfix-part"
 
 
 def sync(path: str) -> None:
@@ -43,9 +43,9 @@ def move(source: str, target: str) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        discard(target + _ASIDE)
-        shutil.copy2(source, target + _ASIDE, follow_symlinks=False)
-        os.replace(target + _ASIDE, target)
+        discard(target + ASIDE)
+        shutil.copy2(source, target + ASIDE, follow_symlinks=False)
+        os.replace(target + ASIDE, target)
         os.unlink(source)
 
 
@@ -127,7 +127,7 @@ def restore(folder: str) -> None:
     for number, (path, had, staged, *_) in enumerate(journal["files"]):
         live = f"{root}/{path}"
         backup = f"{folder}/whole/{path}" if path.startswith(left) else f"{folder}/old/{number}"
-        discard(live + _ASIDE)
+        discard(live + ASIDE)
         if had and os.path.lexists(backup):
             backups[live] = backup
         if staged and (not had or live in backups):
