@@ -44,6 +44,10 @@ class Aside(Generic[T]):
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    @property
+    def forked(self) -> bool:
+        return self._fork is not None
+
     def result(self) -> T:
         if self._fork:
             with contextlib.suppress(EOFError, pickle.UnpicklingError):

@@ -43,9 +43,12 @@ def collect(
     depth: Depth = "full",
     environ: Mapping[str, str] | None = None,
     files: SystemFiles | None = None,
-    meanwhile: Callable[[], object] = lambda: None,
+    meanwhile: Callable[[Snapshot, Matrix], object] | None = None,
 ) -> Snapshot:
-    """`machine=False` leaves this host's devices, network and limits unknown. `meanwhile` fills idle time."""
+    """`machine=False` leaves this host's devices, network and limits unknown.
+
+    `meanwhile` gets what is known so far, where there is time to spare: checking that loads the checks and their rows.
+    """
     environ = os.environ if environ is None else environ
     files = files or SystemFiles()
     if machine and sys.platform != "linux":
@@ -67,7 +70,7 @@ def collect(
     return env
 
 
-def _in_depth(reading: Reading, depth: Depth, meanwhile: Callable[[], object]) -> Snapshot:
+def _in_depth(reading: Reading, depth: Depth, meanwhile: Callable[[Snapshot, Matrix], object] | None) -> Snapshot:
     def audit() -> FileAudit:
         return read_files(reading) if depth == "full" else FileAudit(shadows=tuple(read_shadows(reading)))
 
@@ -78,7 +81,8 @@ def _in_depth(reading: Reading, depth: Depth, meanwhile: Callable[[], object]) -
             settings=read_settings(reading),
             toolchain=read_toolchain(reading),
         )
-        meanwhile()
+        if meanwhile and linked.forked:
+            meanwhile(env, reading.matrix)
         libraries, linking = linked.result()
         reading = replace(reading, env=replace(env, libraries=libraries, linking=linking, files=audited.result()))
     return replace(reading.env, network=read_network(reading) if reading.on_target else None, comms=read_comms(reading))

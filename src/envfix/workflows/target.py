@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from envfix.checks.engine import all_checks
+from envfix.checks.engine import examine
 from envfix.collect.live import Depth, collect
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.store import Matrix
@@ -34,7 +34,7 @@ def gather(
         fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]
     else:
         depth: Depth = "full" if environment else "interpreter"
-        env = collect(target.python, matrix, machine=target.is_this_machine, depth=depth, meanwhile=all_checks)
+        env = collect(target.python, matrix, machine=target.is_this_machine, depth=depth, meanwhile=examine)
         fleet = [env if target.is_this_machine else replace(env, host=_portable(env.host))]
     features = stated_features(target.features)
     fleet = [with_features(_with_described_software(env, target), features) for env in fleet]

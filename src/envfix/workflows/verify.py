@@ -5,7 +5,7 @@ import threading
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from envfix.checks.engine import all_checks, examine
+from envfix.checks.engine import examine
 from envfix.collect.live import collect
 from envfix.matrix.store import load_matrix
 from envfix.model.errors import InputError
@@ -38,7 +38,7 @@ def verify(
     check_timeout(timeout)
     probes = choose(only, quick=quick, also=["bandwidth"] * bandwidth)
     stated, silenced = stated_features(features), ignored(ignore)
-    env = with_features(collect(python, load_matrix(), meanwhile=all_checks), stated)
+    env = with_features(collect(python, load_matrix(), meanwhile=examine), stated)
     return verify_node(env, probes, require_gpu=require_gpu, silenced=silenced, timeout=timeout, progress=progress)
 
 
