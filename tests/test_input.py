@@ -51,9 +51,6 @@ def piped(text):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("r.txt", "--pre torch", "line 1: pip ignores 'torch' on the line of --pre"),
-        ("r.txt", "-i https://index.test/whl/cu126 \\\ntorch", "ignores 'torch' on the line of --index-url"),
-        ("r.txt", "--no-binary :all: torch", "ignores 'torch'"),
         ("r.txt", "torch --index-url https://index.test/whl/cu126", "--index-url stands beside a requirement"),
         ("r.txt", "six\ntorch==2.6.0 --hash=sha256:", "line 2: a hash is cut short"),
         ("r.txt", "torch==" + "9" * 5000, "too long"),
@@ -244,3 +241,15 @@ def test_what_pip_passes_over_on_an_options_line_is_no_error(line, field, value)
     found = Requirements()
     found.take(line, "r.txt")
     assert getattr(found, field) == value
+
+
+@pytest.mark.parametrize(
+    "line", ["--pre torch", "-i https://index.test/whl/cu126 \\\ntorch", "--no-binary :all: torch"]
+)
+def test_a_requirement_on_an_options_line_is_refused_by_lock_and_unknown_to_doctor(line):
+    Path("r.txt").write_text(line)
+    target = envfix.Target(gpus=["H100@580"])
+    with pytest.raises(envfix.InputError, match="line 1: pip ignores 'torch' on the line of --"):
+        envfix.lock(envfix.Request(requirement_files=["r.txt"]), target)
+    (unknown,) = envfix.doctor(target, requirement_files=["r.txt"]).unknown
+    assert unknown.reason == "r.txt, line 1: envfix cannot tell which torch this installs"

@@ -126,7 +126,9 @@ class Requirements:
         value, surplus = _parted(option, value)
         if re.match(r"-[rcife]", surplus):
             self.obey(surplus[:2] + " " + surplus[2:].partition(" ")[0], folder, where, as_constraints, depth)
-        elif re.match(r"[A-Za-z0-9]", surplus) and not self.lenient:
+        elif surplus[:1].isalnum() and self.lenient:
+            self.unread.append((surplus, where))
+        elif surplus[:1].isalnum():
             raise InputError(
                 f"{where}: pip ignores {excerpt(surplus, 60)!r} on the line of {option}",
                 "give each option and each requirement a line of its own",
