@@ -210,3 +210,17 @@ def test_it_needs_nothing_that_only_unix_has():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
     assert done.stdout == "linux-x86_64\n", done.stderr
+
+
+def test_locking_again_asks_for_each_page_once_and_still_sees_a_withdrawn_release(index, wheels):
+    index.caching = "max-age=0"
+    make_wheel(wheels, "leaf", "1")
+    newest = make_wheel(wheels, "leaf", "2")
+    make_wheel(wheels, "stem", "1", requires=["leaf"])
+    lock("stem")
+    index.requests.clear()
+    assert lock("stem").outcome == "unchanged"
+    assert sorted(index.requests) == ["simple/leaf", "simple/stem"]
+
+    newest.unlink()
+    assert lock("stem", check=True).differences == ("leaf 2 becomes 1",)

@@ -72,3 +72,10 @@ def test_a_repository_is_pinned_by_commit_apart_from_the_hashes(tmp_path, venv, 
 
     assert f"@{commit}\n" in Path("requirements.step2.txt").read_text()
     assert venv.run(SEEN).stdout == "2.10.0+cu128\n"
+
+
+def test_a_wheel_that_only_the_assumed_glibc_rules_out_is_pointed_out(wheels, index):
+    index.caching = "max-age=0"
+    make_sdist(wheels, "fast", "1.0", requires=["torch"], files={"kernel.cu": ""})
+    make_wheel(wheels, "fast", "1.0", requires=["torch"], tag="py3-none-manylinux_2_31_x86_64")
+    assert "fast has a wheel for glibc 2.31: if the target has that or newer, pass --glibc 2.31" in lock("fast").notes

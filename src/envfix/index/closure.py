@@ -1,5 +1,6 @@
 """Asking uv for the dependencies of some requirements, given what is already installed."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from envfix.index.fetch import file_name, local_path
 from envfix.index.project_lock import without_locked_overrides
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import PROJECT, run_uv
-from envfix.model.errors import InputError
+from envfix.model.errors import EnvfixError, InputError
 from envfix.model.packages import Package
 from envfix.model.plan import Artifact
 from envfix.model.snapshot import Snapshot
@@ -25,7 +26,7 @@ from envfix.model.text import without_credentials
 
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 _DEFAULT_GLIBC = Version("2.28")
-_SHELL_SETTINGS = {"UV_CONSTRAINT": "", "UV_OVERRIDE": "", "UV_EXCLUDE": "", "UV_RESOLUTION": "highest"}
+SHELL_SETTINGS = {"UV_CONSTRAINT": "", "UV_OVERRIDE": "", "UV_EXCLUDE": "", "UV_RESOLUTION": "highest"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class Resolved:
 
 
 def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Resolved]:
+    if not query.sources and (current := settings.revalidated()):
+        with contextlib.suppress(EnvfixError):
+            answer = _close(query, env, replace(settings, offline=True))
+            if all(current.get(name) == one.version for name, one in answer.items() if one.artifacts):
+                return answer
+    return _close(query, env, settings)
+
+
+def _close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Resolved]:
     """uv ignores what is installed, so each installed package is offered to it as a wheel of metadata only."""
     with tempfile.TemporaryDirectory(prefix="envfix-") as name:
         folder = Path(name).resolve()
@@ -71,7 +81,11 @@ def close(query: Query, env: Snapshot, settings: IndexSettings) -> dict[str, Res
         arguments += [f"--no-binary={name}" for name in settings.no_binary]
         offered = replace(settings, find_links=(str(stand_ins), *settings.find_links))
         with without_locked_overrides() as project:
-            run_uv([*arguments, *project, *_target(env)], offered, _SHELL_SETTINGS if settings.for_elsewhere else None)
+            run_uv(
+                [*arguments, *project, *target_options(env)],
+                offered,
+                SHELL_SETTINGS if settings.for_elsewhere else None,
+            )
         packages = read_toml(lock, "answer of uv").get("packages", ())
         return {package["name"]: _resolved(package, folder) for package in packages}
 
@@ -80,7 +94,7 @@ def _glibc_minor(env: Snapshot) -> int:
     return (env.host.glibc or _DEFAULT_GLIBC).minor
 
 
-def _target(env: Snapshot) -> list[str]:
+def target_options(env: Snapshot) -> list[str]:
     assert env.python is not None
     if env.origin == "live" and os.path.exists(env.python.executable) and env.host.name == os.uname().nodename:
         return [f"--python={env.python.executable}"]

@@ -6,8 +6,10 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs, urldefrag, urlsplit
 
 from envfix.formats.cache import cache_folder
@@ -20,7 +22,7 @@ from envfix.index.git import check_out, repository
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import run_uv
 from envfix.model.codec import decode, encode
-from envfix.model.errors import WorkError
+from envfix.model.errors import NoSolutionError, WorkError
 from envfix.model.interpreter import Interpreter
 from envfix.model.plan import Artifact
 from envfix.model.text import without_credentials
@@ -33,16 +35,34 @@ def published(name: str, version: str, python: Interpreter, settings: IndexSetti
     """A release's source archive, and whether it also has a wheel for this machine. No metadata is built."""
     with tempfile.TemporaryDirectory(prefix="envfix-") as temporary:
         folder = Path(temporary).resolve()
-        (folder / "in.txt").write_text(f"{name}==={version}", encoding="utf-8")
-        executable = python.executable if os.path.exists(python.executable) else sys.executable
-        options = [f"--python={executable}", f"--python-version={python.version}", f"-o{folder / 'pylock.toml'}"]
-        settings = replace(settings, index_url=settings.by_package.get(name, settings.index_url))
-        run_uv(["pip", "compile", str(folder / "in.txt"), "--no-deps", *options], settings)
-        package = read_toml(folder / "pylock.toml", "answer of uv")["packages"][0]
+        package = _files(name, version, python, settings, folder)
         if (file := package.get("sdist")) is None:
             return None, True
         url = file.get("url") or (folder / file["path"]).resolve().as_uri()
     return _archive(url, file.get("hashes", {}).get("sha256"), file.get("size")), bool(package.get("wheels"))
+
+
+def glibc_of_wheel(name: str, version: str, python: Interpreter, machine: str, settings: IndexSettings) -> str | None:
+    """The oldest glibc for which a release that was just resolved has a wheel, by the page that uv has cached."""
+    options = [f"--python-platform={machine}-manylinux_2_40", "--no-build"]
+    with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
+        try:
+            package = _files(name, version, python, replace(settings, offline=True), Path(folder), options)
+        except (NoSolutionError, WorkError):
+            return None
+    minors = re.findall(r"manylinux_2_(\d+)_", str(package.get("wheels")))
+    return f"2.{min(map(int, minors))}" if minors else None
+
+
+def _files(
+    name: str, version: str, python: Interpreter, settings: IndexSettings, folder: Path, more: Sequence[str] = ()
+) -> dict[str, Any]:
+    (folder / "in.txt").write_text(f"{name}==={version}", encoding="utf-8")
+    executable = python.executable if os.path.exists(python.executable) else sys.executable
+    options = [f"--python={executable}", f"--python-version={python.version}", f"-o{folder / 'pylock.toml'}", *more]
+    settings = replace(settings, index_url=settings.by_package.get(name, settings.index_url))
+    run_uv(["pip", "compile", str(folder / "in.txt"), "--no-deps", *options], settings)
+    return dict(read_toml(folder / "pylock.toml", "answer of uv")["packages"][0])
 
 
 def _archive(url: str, digest: str | None, size: int | None = None) -> Artifact:

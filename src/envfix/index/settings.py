@@ -1,12 +1,13 @@
 """Where packages come from, once options, requirements files and configuration are merged."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from envfix.formats.requirements import Requirements
 from envfix.formats.toml import read_toml
@@ -40,6 +41,8 @@ class IndexSettings:
     """Of `name @ URL` requirements, for their credentials."""
     for_elsewhere: bool = False
     """The answer is for another machine, so this shell's constraints and folders of wheels do not count."""
+    revalidated: Callable[[], Mapping[str, Version]] = dict
+    """Waits for the pins that the index has just been asked about, and whose cached pages are therefore current."""
 
     def with_credentials(self, url: str) -> str:
         """A plan holds no credentials; a file gets those of a configured index on the same server."""

@@ -10,6 +10,7 @@ from envfix.checks.buildable import listed_archs
 from envfix.checks.facts import capabilities, torch_archs
 from envfix.formats.sdist import Source
 from envfix.index.closure import Query, close
+from envfix.index.sdists import glibc_of_wheel
 from envfix.matrix.building import BuildRecipe, build_recipe
 from envfix.matrix.cuda import coverage, toolkit
 from envfix.model.arch import Arch, Capability
@@ -162,10 +163,21 @@ def _notes(case: Case, change: PackageChange, torch: Torch | None) -> Iterator[s
             f"{change.name} is compiled against torch {torch} for {archs}, which takes nvcc {torch.cuda.major}.x, "
             "a C++ compiler and Python's headers where it is installed"
         )
+        yield from _wheel_for_newer_glibc(case, change)
         if left_out := gpus_left_out(case, change, torch):
             yield f"{change.name} cannot be built for {listed(left_out)}, and will not run there"
     elif build.needs_torch:
         yield f"{change.name} is built from source against torch {torch}"
+
+
+def _wheel_for_newer_glibc(case: Case, change: PackageChange) -> Iterator[str]:
+    """Where the target's glibc was only assumed, that must not cost hours of compiling unsaid."""
+    host, python = case.env.host, case.env.python
+    if host.glibc or host.windows or python is None or case.url_of(change.name):
+        return
+    machine = host.likely_platform.partition("-")[2]
+    if glibc := glibc_of_wheel(change.name, change.version or "", python, machine, case.settings):
+        yield f"{change.name} has a wheel for glibc {glibc}: if the target has that or newer, pass --glibc {glibc}"
 
 
 def _urls_passed_over(case: Case) -> Iterator[str]:

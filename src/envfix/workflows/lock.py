@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envfix.emit.lock_header import labelled
 from envfix.formats.textfile import write_text
+from envfix.index.revalidate import revalidating
 from envfix.matrix.cuda import driver_floor
 from envfix.matrix.images import CompilesAtRunTime
 from envfix.matrix.store import Matrix, load_matrix
@@ -75,6 +76,9 @@ def lock(
     compared = not printing or form == "pyproject"
     earlier = writer.earlier() if compared else Earlier()
     kept = Earlier() if upgrade else earlier
+    if form != "pyproject":  # whose uv.lock also lists the project's own packages, which no index should hear of
+        pins = {name: pin.version for name, pin in kept.pins.items()}
+        asked = replace(asked, settings=revalidating(pins, fleet[0], asked.settings))
     plan = resolve(asked, kept, fleet, matrix, progress)
     options = tuple(target_options(fleet))
     command = command_line([*request.requirements, *options, *asked.words, *_format_words(form, image)])

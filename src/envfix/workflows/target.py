@@ -8,7 +8,6 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envfix.checks.engine import examine
-from envfix.collect.live import Depth, collect
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
@@ -33,6 +32,8 @@ def gather(
     elif not environment and not target.is_this_machine and target.python_version and target.python is None:
         fleet = [Snapshot("described", _portable(Host(platform=own_platform())))]
     else:
+        from envfix.collect.live import Depth, collect
+
         depth: Depth = "full" if environment else "interpreter"
         env = collect(target.python, matrix, machine=target.is_this_machine, depth=depth, meanwhile=examine)
         fleet = [env if target.is_this_machine else replace(env, host=_portable(env.host))]

@@ -1,0 +1,45 @@
+"""Asking the index about an earlier lock's pins all at once.
+
+Resolving meets packages level by level, and on a mirror that forbids caching each level costs a round trip.
+"""
+
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from envfix.index.closure import SHELL_SETTINGS, target_options
+from envfix.index.settings import IndexSettings
+from envfix.index.uv import run_uv
+from envfix.model.errors import EnvfixError
+from envfix.model.snapshot import Snapshot
+
+
+def revalidating(pins: Mapping[str, Version], env: Snapshot, settings: IndexSettings) -> IndexSettings:
+    """Starts at once. It is left out where some pin has an index of its own."""
+    if (
+        not pins
+        or settings.offline
+        or settings.by_package
+        or settings.direct_urls
+        or any(v.local for v in pins.values())
+    ):
+        return settings
+
+    def ask() -> Mapping[str, Version]:
+        with tempfile.TemporaryDirectory(prefix="envfix-") as folder:
+            path = Path(folder, "pins.txt")
+            path.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()), encoding="utf-8")
+            try:
+                run_uv(["pip", "compile", path.as_uri(), "--no-deps", *target_options(env)], settings, SHELL_SETTINGS)
+            except EnvfixError:
+                return {}
+        return pins
+
+    pool = ThreadPoolExecutor(1)
+    answer = pool.submit(ask)
+    pool.shutdown(wait=False)
+    return replace(settings, revalidated=answer.result)
