@@ -1,9 +1,12 @@
 """How ranks find their place and each other. The ranks here are real processes on loopback, without torch."""
 
 import json
+import os
 import select
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,6 +17,7 @@ from envfix.launch.ranks import read_place
 from envfix.model.errors import InputError
 from envfix.model.machine import DriverCall
 from envfix.model.probes import Transport
+from envfix.probes.child import Child
 from envfix.probes.cluster import collectives
 from envfix.probes.cluster.hub import Hub
 from envfix.probes.cluster.messages import Answer, Go, Hello, NodeReport, Prepare, Seat, Welcome
@@ -225,3 +229,11 @@ def test_gpus_hidden_on_purpose_skip_the_probes(value):
     (probe,) = run_probes(env, choose(["ptx"]), environ={}).probes
 
     assert (probe.status, probe.detail) == ("skipped", "CUDA_VISIBLE_DEVICES hides every GPU")
+
+
+def test_a_torch_process_ends_where_its_rank_was_killed_and_not_yet_reaped(tmp_path):
+    with subprocess.Popen(["true"]) as rank:
+        os.waitid(os.P_PID, rank.pid, os.WEXITED | os.WNOWAIT)
+        arguments = {"backend": "gloo", "leads": False, "local_rank": 0, "folder": str(tmp_path), "parent": rank.pid}
+        ending = Child([sys.executable], "job_rank", arguments, environ=os.environ, timeout=30).wait()
+    assert ending.result == {"status": "skipped", "detail": "its rank was killed as it started"}

@@ -44,10 +44,22 @@ def measure(place: str, largest: int) -> tuple[int, float]:
     return size, min(timed(size) for _ in range(ROUNDS))
 
 
+def has_ended(pid: int) -> bool:
+    """A process that its launcher has not yet reaped still takes signals."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[0] == b"Z"
+    return False
+
+
 def main(backend: str, leads: bool, local_rank: int, folder: str, parent: int) -> dict[str, object]:
     with contextlib.suppress(AttributeError):  # a rank that is killed must not leave this one holding a GPU
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    os.kill(parent, 0)  # raises where it was killed even before that
+    if has_ended(parent):
+        raise Skip("its rank was killed as it started")
     import torch
     import torch.distributed as dist
 
