@@ -7,7 +7,6 @@ relabelled as the release before, and serves them on loopback. That interpreter'
 import contextlib
 import csv
 import functools
-import hashlib
 import importlib.metadata
 import io
 import json
@@ -29,6 +28,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envfix.formats.digest import sha256_of
 from envfix.index.uv import uv_executable
 from envfix.matrix.store import load_matrix
 from envfix.matrix.torch import release
@@ -164,13 +164,9 @@ def _pack(package: importlib.metadata.Distribution, version: str, requires: Sequ
                 wheel.write(file.locate(), member)
                 rows.writerow([member, f"{file.hash.mode}={file.hash.value}" if file.hash else "", file.size])
         wheel.writestr(f"{stem}.dist-info/RECORD", f"{record.getvalue()}{stem}.dist-info/RECORD,,\n")
-    hasher = hashlib.sha256()
-    with path.open("rb") as packed:
-        while block := packed.read(1 << 20):
-            hasher.update(block)
     path.with_name(f"{path.name}.metadata").write_text(metadata)
     with path.with_name("index.html").open("a") as page:
-        page.write(f'<a href="{path.name}#sha256={hasher.hexdigest()}" data-core-metadata="true">{path.name}</a>\n')
+        page.write(f'<a href="{path.name}#sha256={sha256_of(path)}" data-core-metadata="true">{path.name}</a>\n')
 
 
 class _Handler(SimpleHTTPRequestHandler):

@@ -1,7 +1,6 @@
 """The forms in which `doctor` and `explain` give a report."""
 
 import platform
-import sys
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -28,8 +27,7 @@ def deliver(
     elif form == "markdown":
         from envfix.emit.markdown import as_markdown
 
-        text, encoding = as_markdown(report, [*hosts, platform.node()], verdict), sys.stdout.encoding
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
+        out().write(as_markdown(report, [*hosts, platform.node()], verdict))
     else:
         show_report(out(), report, next_step, verdict)
     return Exit.FAILED if not report.ok or (strict and report.of("warning")) else Exit.FINE

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from envfix.formats.digest import record_digest_of
-from envfix.install.ownership import files_under, recorded_files
+from envfix.install.ownership import files_under, package_of, recorded_files
 from envfix.install.programs import swap
 from envfix.model.interpreter import Interpreter
-from envfix.model.packages import requirement_name
 from envfix.model.plan import PackageChange
 
 SUPERSEDED = "superseded"
@@ -26,7 +25,7 @@ def installed_since(python: Interpreter, journal: Any, changes: Sequence[Package
     names = {change.name for change in changes}
     known = {part for path, *_ in journal["files"] for part in path.split("/") if part.endswith(".dist-info")}
     others = (path for path in _dist_infos(python) if os.path.basename(path) not in known)
-    return [path for path in others if requirement_name(os.path.basename(path).partition("-")[0]) in names]
+    return [path for path in others if package_of(path) in names]
 
 
 def changed_since(folder: str, journal: Any) -> list[str]:

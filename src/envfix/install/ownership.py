@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from envfix.formats.distinfo import RecordError, read_record
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
-from envfix.model.packages import Package
+from envfix.model.packages import Package, requirement_name
 from envfix.model.plan import Plan
 
 
@@ -53,6 +53,10 @@ def files_under(path: str) -> set[str]:
             else:
                 files.add(entry.path)
     return files
+
+
+def package_of(dist_info: str) -> str:
+    return requirement_name(os.path.basename(dist_info).partition("-")[0])
 
 
 def recorded_files(dist_info: str) -> dict[str, str] | None:

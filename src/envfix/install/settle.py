@@ -9,15 +9,15 @@ from pathlib import Path
 
 from envfix.formats.digest import record_digest_of
 from envfix.formats.elf import Elf, ElfError
+from envfix.install.ownership import package_of
 from envfix.model.errors import WorkError
 from envfix.model.interpreter import Interpreter
-from envfix.model.packages import requirement_name
 
 
 def settle(stage: str, name: str, python: Interpreter, preview: Path | None, origin: str | None) -> None:
     """`preview` is the site-packages that it was built in."""
     found = Path(stage).glob("lib*/*/site-packages/*.dist-info")
-    info = next(one for one in found if requirement_name(one.name.partition("-")[0]) == name)
+    info = next(one for one in found if package_of(one.name) == name)
     with (info / "RECORD").open(newline="", encoding="utf-8") as file:
         record = {row[0]: row for row in csv.reader(file) if row}
     edits = {f"{info.name}/direct_url.json": _direct_url(origin)} if origin else {}

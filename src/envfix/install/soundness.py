@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from envfix.formats.distinfo import has_digest
-from envfix.install.ownership import recorded_files
-from envfix.model.packages import requirement_name
+from envfix.install.ownership import package_of, recorded_files
 
 _WORTH_A_THREAD = 1 << 18
 _MOST_THREADS = 16
@@ -20,7 +19,7 @@ def altered_packages(dist_infos: Iterable[str]) -> set[str]:
     """Those with a file that is absent, or not as any of them recorded it; wheels share paths."""
     claims: dict[str, dict[str, str]] = {}
     for dist_info in dist_infos:
-        name = requirement_name(os.path.basename(dist_info).partition("-")[0])
+        name = package_of(dist_info)
         for path, digest in (recorded_files(dist_info) or {}).items():
             if digest:
                 claims.setdefault(path, {})[name] = digest

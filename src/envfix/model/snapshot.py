@@ -67,7 +67,7 @@ class Snapshot:
     @cached_property
     def markers(self) -> Mapping[str, str]:
         """The values for PEP 508 markers on the target."""
-        system, _, machine = (self.host.likely_platform).partition("-")
+        system, _, machine = self.host.likely_platform.partition("-")
         values = dict(self.python.markers) if self.python else {}
         if system == "windows":
             values |= {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"}
