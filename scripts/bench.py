@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench_apply import ENVFIX, measure_apply
@@ -39,26 +40,38 @@ dist.destroy_process_group()
 """
 
 
-def measure(command: list[str], runs: int, outputs: list[bytes] | None = None) -> tuple[float, int]:
-    """Seconds, and the megabytes of the largest process that it waited for. A first run warms the caches.
+def run_once(command: list[str], outputs: list[bytes] | None = None) -> tuple[float, int]:
+    """Seconds, and the megabytes of the largest process that it waited for.
 
-    With `outputs`, what each run printed is added to that list, and the caller judges whether it failed.
+    With `outputs`, what it printed is added to that list, and the caller judges whether it failed.
     """
-    seconds, peak = [], 0
-    for _ in range(runs + 1):
-        time.sleep(1)  # for the driver to finish with the last run's processes
-        with tempfile.TemporaryFile() as output:
-            started = time.perf_counter()
-            process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds.append(time.perf_counter() - started)
-            peak = max(peak, usage.ru_maxrss >> 10)
-            if outputs is not None:
-                output.seek(0)
-                outputs.append(output.read())
-            elif status:
-                sys.exit(f"failed: {' '.join(command)}")
-    return statistics.median(seconds[1:]), peak
+    time.sleep(1)  # for the driver to finish with the last run's processes
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if outputs is not None:
+            output.seek(0)
+            outputs.append(output.read())
+        elif status:
+            sys.exit(f"failed: {' '.join(command)}")
+    return seconds, usage.ru_maxrss >> 10
+
+
+def summary(runs: Sequence[tuple[float, int]]) -> tuple[float, int]:
+    """The median time and the peak memory. The first run only warms the caches."""
+    return statistics.median(seconds for seconds, _ in runs[1:]), max(peak for _, peak in runs)
+
+
+def measure(command: list[str], runs: int, outputs: list[bytes] | None = None) -> tuple[float, int]:
+    return summary([run_once(command, outputs) for _ in range(runs + 1)])
+
+
+def measure_in_turns(commands: list[list[str]], runs: int) -> list[tuple[float, int]]:
+    """As `measure`, so that a machine whose speed drifts slows every command alike."""
+    rounds = [[run_once(command) for command in commands] for _ in range(runs + 1)]
+    return [summary(of_one) for of_one in zip(*rounds, strict=True)]
 
 
 def measure_verify(command: list[str], runs: int) -> tuple[float, int]:
@@ -159,15 +172,17 @@ def main() -> None:
                 print(f"{name:<8}{later:6.2f} s, the first {first:.2f} s   {ROWS[name]:<15}{alone:6.2f} s", flush=True)
                 continue
             if name == "doctor":
-                ours, theirs = envfix("doctor"), timed(options.python, "-m", "torch.utils.collect_env")
+                collect_env = [options.python, "-m", "torch.utils.collect_env"]
+                doctor = [*ENVFIX, "doctor", "--python", options.python]
+                ours, theirs = measure_in_turns([doctor, collect_env], options.runs)
             elif name == "tenfold":
                 ours, theirs = envfix("doctor", python=tenfold(options.python, Path(folder, name))), envfix("doctor")
             else:
                 flags = ["--quick"] if name == "quick" else []
                 ours = measure_verify([*ENVFIX, "verify", *flags, "--python", options.python], options.runs)
                 theirs = timed(*torchrun, str(script))
-            print(f"{name:<8}{ours[0]:6.2f} s {ours[1]:5} MB   {ROWS[name]:<15}{theirs[0]:6.2f} s", end="")
-            print(f" {theirs[1]:5} MB   ratio {ours[0] / theirs[0]:.3f}", flush=True)
+            print(f"{name:<8}{ours[0]:6.3f} s {ours[1]:5} MB   {ROWS[name]:<15}{theirs[0]:6.2f} s", end="")
+            print(f" {theirs[1]:5} MB   ratio {ours[0] / theirs[0]:.4f}", flush=True)
 
 
 if __name__ == "__main__":

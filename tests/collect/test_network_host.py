@@ -12,8 +12,8 @@ from envfix.checks.engine import examine
 from envfix.collect.interfaces import read_interfaces
 from envfix.collect.limits import holds_ipc_lock, read_limits, read_service
 from envfix.collect.live import collect
-from envfix.collect.network import with_rdma_libraries
 from envfix.collect.rdma import read_rdma_devices
+from envfix.collect.rdma_libraries import with_rdma_libraries
 from envfix.collect.sysfs import SystemFiles
 from envfix.model.codec import decode, encode
 from envfix.model.job import Job

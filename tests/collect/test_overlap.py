@@ -118,11 +118,14 @@ atexit.register(lambda: print(json.dumps([opened, list(sys.modules)]), file=sys.
 runpy.run_module("envfix", run_name="__main__")
 """
 NOT_FOR_THE_MAIN_PROCESS = {
+    "ctypes",
     "hashlib",
     "envfix.collect.comms_libraries",
     "envfix.collect.contents",
     "envfix.collect.loader",
+    "envfix.collect.packages",
     "envfix.collect.records",
+    "envfix.collect.toolchain",
     "envfix.collect.undeclared",
     "envfix.matrix.images",
     "envfix.matrix.symptoms",
@@ -152,12 +155,19 @@ def test_a_healthy_doctor_leaves_the_packages_to_the_head_start_and_loads_little
     assert not NOT_FOR_THE_MAIN_PROCESS & set(modules)
 
 
-def test_little_is_loaded_before_the_driver_starts():
-    code = "import sys, envfix.__main__, envfix.collect.query_processes; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "not_loaded"),
+    [
+        ("envfix.__main__", {"subprocess", "json", "re", "enum", "collections"}),
+        ("envfix.collect.query_processes", {"typing", "dataclasses", "shutil", "envfix.model.text"}),
+    ],
+)
+def test_little_is_loaded_before_the_children_start(module, not_loaded):
+    code = f"import sys, {module}; print(*sys.modules)"
     path = {"PYTHONPATH": os.path.dirname(os.path.dirname(envfix.__file__))}
     loaded = subprocess.check_output([sys.executable, "-S", "-c", code], env=path, text=True).split()
-    assert "envfix.probes.child" in loaded
-    assert not {"typing", "dataclasses", "shutil", "envfix.model.text"} & set(loaded)
+    assert module in loaded
+    assert not not_loaded & set(loaded)
 
 
 @pytest.mark.parametrize("fatal", ["METADATA", "RECORD"])

@@ -1,4 +1,4 @@
-"""Who uses CUDA in an environment. A further kind of user is one more function in `cuda_users`."""
+"""Who uses CUDA in an environment. A further kind of user is one more function in `_every_kind`."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ class CudaUser:
 def cuda_users(env: Snapshot, matrix: Matrix | None = None) -> tuple[CudaUser, ...]:
     """Every user of CUDA, frameworks first: from its files where the snapshot has them, or else from the matrix."""
     users: dict[str, CudaUser] = {}
-    for user in (*_torch(env), *_frameworks(env, matrix or load_matrix()), *_addons(env)):
+    for user in _every_kind(env, matrix):
         users.setdefault(user.name, user)
     return tuple(users.values())
 
@@ -66,7 +66,13 @@ def _only_installs_another(env: Snapshot, user: CudaUser) -> bool:
 
 
 def cuda_user(env: Snapshot, name: str) -> CudaUser | None:
-    return next((user for user in cuda_users(env) if user.name == name), None)
+    return next((user for user in _every_kind(env, None) if user.name == name), None)
+
+
+def _every_kind(env: Snapshot, matrix: Matrix | None) -> Iterator[CudaUser]:
+    yield from _torch(env)
+    yield from _frameworks(env, matrix or load_matrix())
+    yield from _addons(env)
 
 
 def _torch(env: Snapshot) -> Iterator[CudaUser]:

@@ -15,7 +15,6 @@ from envfix.collect.forked_work import ForkedWork
 from envfix.collect.linkage import TORCH_SYMBOL, Linkage
 from envfix.collect.loader import Found, Process
 from envfix.collect.reading import Reading
-from envfix.collect.toolchain import read_deepspeed_ops
 from envfix.formats.elf import Elf, ElfError, NotElfError
 from envfix.formats.fatbin import SECTION, gpu_code
 from envfix.matrix.addons import is_idle
@@ -222,5 +221,7 @@ def _glibc(elf: Elf) -> Version:
 
 def _with_recorded_build(addon: Addon, package: Package) -> Addon:
     """DeepSpeed's prebuilt ops tie it to a torch, even where none of its binaries shows that."""
+    from envfix.collect.toolchain import read_deepspeed_ops
+
     ops = read_deepspeed_ops(package.location)
     return replace(addon, links_torch=True, built_for_torch=ops.torch, built_for_cuda=ops.cuda) if ops else addon

@@ -1,10 +1,13 @@
-"""Which environment the user means."""
+"""Which environment the user means. It is found before the driver starts, so this module must import little."""
+
+from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
 
-from envfix.model.errors import InputError
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 HINT = "give --python an interpreter, such as .venv/bin/python, or an environment's folder"
 
@@ -25,7 +28,13 @@ def find_python(given: str | os.PathLike[str] | None, environ: Mapping[str, str]
     for name in ("python3", "python"):
         if found := _which(name, os.pathsep.join(folders)):
             return os.path.abspath(found), "PATH"
-    raise InputError("no environment is active, and PATH has no python3", HINT)
+    raise _bad_input("no environment is active, and PATH has no python3")
+
+
+def _bad_input(message: str, hint: str = HINT) -> Exception:
+    from envfix.model.errors import InputError
+
+    return InputError(message, hint)
 
 
 def _which(name: str, path: str | None) -> str | None:
@@ -48,13 +57,13 @@ def _executable(path: str, chosen_by: str) -> str:
         inside = [os.path.join(path, name) for name in names]
         found = next((file for file in inside if os.path.lexists(file) and not os.path.isdir(file)), None)
         if found is None:
-            raise InputError(f"the folder {path} (from {chosen_by}) holds no Python interpreter", HINT)
+            raise _bad_input(f"the folder {path} (from {chosen_by}) holds no Python interpreter")
         path = found
     if os.path.islink(path) and not os.path.exists(path):
-        raise InputError(
+        raise _bad_input(
             f"the interpreter {path} links to {os.path.realpath(path)}, which is gone",
             "put that Python back, or make the environment again",
         )
     if not os.path.exists(path):
-        raise InputError(f"there is no interpreter at {path} (from {chosen_by})", HINT)
+        raise _bad_input(f"there is no interpreter at {path} (from {chosen_by})")
     return os.path.abspath(path)

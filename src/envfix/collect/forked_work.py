@@ -11,6 +11,14 @@ from typing import BinaryIO, Generic, TypeVar
 T = TypeVar("T")
 
 
+def forks_help() -> bool:
+    """Whether there is a second core, and no second thread: also none of CUDA or OpenMP, where envfix is a library."""
+    try:
+        return len(os.listdir("/proc/self/task")) == 1 and len(os.sched_getaffinity(0)) > 1
+    except OSError:
+        return False
+
+
 class ForkedWork(Generic[T]):
     """Run `work` in a forked process for the length of a `with` block.
 
@@ -24,8 +32,7 @@ class ForkedWork(Generic[T]):
 
     def __enter__(self) -> "ForkedWork[T]":
         with contextlib.suppress(OSError):
-            # Every thread counts, also those of CUDA or OpenMP in a program that uses envfix as a library.
-            if len(os.listdir("/proc/self/task")) == 1 and len(os.sched_getaffinity(0)) > 1:
+            if forks_help():
                 self._start()
         return self
 

@@ -13,23 +13,25 @@ from envfix.collect.query_processes import QueryProcesses
 from envfix.probes.child import Child
 
 if TYPE_CHECKING:
+    from envfix.model.packages import Package
     from envfix.model.snapshot import Snapshot
 
 
 class HeadStart:
-    """The fork's two answers. Each is None if the fork failed before it."""
+    """The fork's two answers, to be taken in this order. Each is None if the fork failed before it."""
 
     def __init__(self, work: "ForkedWork[Snapshot]", first_answer: BinaryIO) -> None:
         self._work, self._first_answer = work, first_answer
 
-    def packages(self) -> "Snapshot | None":
-        """The packages and torch. The fork goes on only once these are taken."""
+    def inventory(self) -> "Snapshot | None":
+        """The host, the variables, the packages and torch."""
         with self._first_answer, suppress(EOFError, pickle.UnpicklingError):
             found: Snapshot = pickle.load(self._first_answer)
             return found
         return None
 
-    def contents(self) -> "Snapshot | None":
+    def whole(self) -> "Snapshot | None":
+        """The inventory, with the packages' contents and their surroundings."""
         return self._work.answer()
 
 
@@ -55,24 +57,28 @@ def claim(queries: QueryProcesses) -> HeadStart | None:
 
 
 def _read(queries: QueryProcesses, first_answer: BinaryIO) -> "Snapshot":
-    from dataclasses import replace
+    """Each module is imported as late as it can be, so that it loads while a further fork is at work."""
+    from envfix.collect.interpreter import interpreter_in
+    from envfix.collect.packages import read_packages
 
-    from envfix.collect.interpreter import first_reading, with_packages
-    from envfix.collect.sysfs import SystemFiles
-    from envfix.matrix.loading import load_matrix
-    from envfix.matrix.torch import companion_names
+    def list_packages() -> "tuple[Package, ...]":
+        return read_packages(interpreter_in(queries.interpreter.watch(), queries)[0])
 
-    matrix = load_matrix()
-    companion_names(matrix)  # loads those rows while the interpreter is still starting
-    reading = first_reading(queries, queries.interpreter.watch(), SystemFiles(), matrix)
-    with ForkedWork(lambda: with_packages(reading).env) as packages:
+    with ForkedWork(list_packages, keep=[queries.interpreter.descriptor]) as listed, first_answer:
         from envfix.collect.contents import read_contents
+        from envfix.collect.inventory import first_reading, with_packages
+        from envfix.collect.sysfs import SystemFiles
+        from envfix.matrix.loading import load_matrix
 
-        env = packages.result()
+        python, environ = interpreter_in(queries.interpreter.watch(), queries)
+        reading = first_reading(python, environ, SystemFiles(), load_matrix(), on_target=True)
+        reading = with_packages(reading, listed.result)
 
-    def send_packages() -> None:
-        with first_answer:
-            first_answer.write(pickle.dumps(env))
+        def meanwhile() -> "Snapshot":
+            with first_answer:
+                first_answer.write(pickle.dumps(reading.env))
+            from envfix.collect.surroundings import read_surroundings
 
-    with first_answer:
-        return read_contents(replace(reading, env=env), audit=True, meanwhile=send_packages)
+            return read_surroundings(reading)
+
+        return read_contents(reading, audit=True, meanwhile=meanwhile)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from envfix.collect.reading import Reading
 from envfix.matrix.frameworks import framework_of
 from envfix.matrix.imports import FrameworkModule
-from envfix.matrix.torch import companion_names
 from envfix.model.dependencies import requirement_graph, with_dependants, with_requirements
 from envfix.model.gpu_wheels import in_gpu_stack, split_cuda_suffix
 from envfix.model.imports import ImportResult
@@ -21,29 +20,6 @@ _MOST_FOR_ONE_NEED = 3
 _FOR_DEVELOPERS = re.compile(r"""\bextra\s*==\s*['"][^'"]*(test|dev|doc|lint|typing|bench|example)""")
 _ERRORS_OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
 _OF_THE_LOADER = re.compile(r"\.so\b")
-
-
-def read_unmet(reading: Reading, *, with_files: bool) -> list[Unmet]:
-    """What the metadata shows and, `with_files`, what the files suggest. It has no side effects."""
-    from envfix.collect.requirements import unmet_requirements
-    from envfix.collect.undeclared import suspected_needs
-
-    declared = [unmet for unmet in unmet_requirements(reading.env) if not _is_judged_with_torch(unmet, reading)]
-    pairs = {(unmet.package, unmet.needs) for unmet in declared}
-    signs = suspected_needs(reading) if with_files else ()
-    suspected = {(unmet.package, unmet.needs): unmet for unmet in signs}
-    return declared + [unmet for pair, unmet in suspected.items() if pair not in pairs]
-
-
-def _is_judged_with_torch(unmet: Unmet, reading: Reading) -> bool:
-    """Whether it is a pin between torch and its own wheels, for which there are more exact checks."""
-    env = reading.env
-    if env.torch is None:
-        return False
-    if unmet.needs == "torch":
-        return unmet.package in (*companion_names(reading.matrix), "torchcomms")
-    is_pinned_wheel = unmet.needs.startswith("nvidia-") or unmet.needs in ("triton", "pytorch-triton")
-    return unmet.package == "torch" and is_pinned_wheel
 
 
 def examined(needs: Sequence[Unmet], reading: Reading, *, importing: bool) -> tuple[Unmet, ...]:

@@ -11,12 +11,11 @@ from functools import partial
 
 from envfix.collect.environment import HINT, find_python
 from envfix.model.errors import InputError
+from envfix.probes.bare_fork import DRIVER_TIMEOUT, BareFork
 from envfix.probes.child import Ending
 from envfix.probes.early import start
 
 _INTERPRETER_TIMEOUT = 60.0
-# Without persistence mode, waking eight GPUs takes tens of seconds.
-_DRIVER_TIMEOUT = "60"
 _READ_BY_DRIVER = ("CUDA", "LD_", "NV", "__NV")
 
 
@@ -24,9 +23,15 @@ class QueryProcesses:
     """Start the children. `interpreter`, `cuda` and `nvml` give their answers; the last two need `machine`."""
 
     def __init__(
-        self, python: str | os.PathLike[str] | None, environ: Mapping[str, str], *, machine: bool, early: bool = False
+        self,
+        python: str | os.PathLike[str] | None,
+        environ: Mapping[str, str],
+        *,
+        machine: bool,
+        early: bool = False,
+        cuda: BareFork | None = None,
     ) -> None:
-        """With `early`, the children are kept for the next caller that asks the same.
+        """With `early`, the children are kept for the next caller that asks the same. `cuda` has begun already.
 
         Without it, envfix waits for the driver's children to exit, or a job that `run` starts would inherit them.
         """
@@ -39,7 +44,7 @@ class QueryProcesses:
                 ask_driver = partial(ask, timeout=_driver_timeout(environ), await_exit=not early)
                 # Under the examined interpreter, whose own RPATH decides which libcuda loads. Its start-up hooks
                 # can take a quarter of the time and seldom matter, so they are left out at first.
-                self.cuda = ask_driver([self.executable, "-S"], "cuda_init", {})
+                self.cuda = ask_driver([self.executable, "-S"], "cuda_init", {}, begun=cuda)
                 self._ask_with_hooks = partial(ask_driver, [self.executable], "cuda_init", {})
                 bindings = importlib.util.find_spec("pynvml")
                 folder = os.path.dirname(bindings.origin or "") if bindings else ""
@@ -64,7 +69,7 @@ class QueryProcesses:
 
 
 def _driver_timeout(environ: Mapping[str, str]) -> float:
-    text = environ.get("ENVFIX_DRIVER_TIMEOUT") or _DRIVER_TIMEOUT
+    text = environ.get("ENVFIX_DRIVER_TIMEOUT") or str(DRIVER_TIMEOUT)
     if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text) or not float(text):
         raise InputError(f"ENVFIX_DRIVER_TIMEOUT must be a number of seconds, not {text!r}")
     return float(text)

@@ -11,6 +11,8 @@ from functools import cache
 
 from packaging.requirements import Requirement
 
+from envfix.collect.reading import Reading
+from envfix.matrix.torch import companion_names
 from envfix.model.needs import Unmet
 from envfix.model.packages import Package, applies, is_optional, parse_requirement, requirement_name
 from envfix.model.snapshot import Snapshot
@@ -26,6 +28,21 @@ _COMPARE = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+
+
+def declared_needs(reading: Reading) -> list[Unmet]:
+    return [unmet for unmet in unmet_requirements(reading.env) if not _is_judged_with_torch(unmet, reading)]
+
+
+def _is_judged_with_torch(unmet: Unmet, reading: Reading) -> bool:
+    """Whether it is a pin between torch and its own wheels, for which there are more exact checks."""
+    env = reading.env
+    if env.torch is None:
+        return False
+    if unmet.needs == "torch":
+        return unmet.package in (*companion_names(reading.matrix), "torchcomms")
+    is_pinned_wheel = unmet.needs.startswith("nvidia-") or unmet.needs in ("triton", "pytorch-triton")
+    return unmet.package == "torch" and is_pinned_wheel
 
 
 def unmet_requirements(env: Snapshot) -> list[Unmet]:

@@ -15,7 +15,7 @@ from envfix.launch.command import read_command, without_env_prefix
 from envfix.launch.trial import PassRule
 from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 
 _OWN_LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE)

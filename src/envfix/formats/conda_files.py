@@ -11,7 +11,7 @@ from envfix.formats.templates import UNKNOWN, without_templates
 from envfix.formats.yaml_file import Scalar, load_documents, place_of
 from envfix.model.errors import InputError
 from envfix.model.packages import exact_pin
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.text import as_typed, excerpt
 
 _SELECTOR = re.compile(r"#\s*\[([\w ()]{1,200})\]\s*$")

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 
 def sha256_of(path: PathLike) -> str:

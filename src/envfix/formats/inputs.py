@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 _inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
 

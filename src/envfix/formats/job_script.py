@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from envfix.formats.shell import Allowance, Command, commands
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.text import excerpt
 
 SIZE_LIMIT = 2**18

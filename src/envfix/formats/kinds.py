@@ -6,7 +6,7 @@ from typing import Literal
 
 from envfix.formats.requirements import is_condas
 from envfix.formats.textfile import read_text
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.text import as_typed
 
 FileKind = Literal["conda", "pixi", "script", "kubernetes"]

@@ -9,7 +9,7 @@ from envfix.formats.plain_data import list_at, mapping_at
 from envfix.formats.templates import without_templates
 from envfix.formats.yaml_file import Scalar, load_documents
 from envfix.model.network import UNLIMITED
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 Table = Mapping[Any, Any]
 _DEFAULT_SHM = 64 << 20

@@ -11,7 +11,7 @@ from packaging.version import Version
 from envfix.formats.toml import loads
 from envfix.model.errors import InputError
 from envfix.model.lock import Pinned
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 _PIN = re.compile(r"^([\w.-]+)(?:\[[^\]\n]*\])? *(?:===? *([\w.!+]+)(?![\w.*])|@ *(\S+))(.*)", re.M)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 
 def mapping_at(data: object, *keys: str) -> Mapping[Any, Any]:

@@ -18,8 +18,8 @@ from envfix.formats.pyproject import require_form
 from envfix.formats.textfile import read_text
 from envfix.formats.toml import read_toml
 from envfix.model.errors import InputError
+from envfix.model.paths import PathLike
 from envfix.model.projects import LocalProject
-from envfix.model.request import PathLike
 from envfix.model.text import as_typed, excerpt, without_credentials
 
 NESTING_LIMIT = 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envfix.formats.inputs import record_input
 from envfix.model.errors import InputError, WorkError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.text import excerpt
 
 SIZE_LIMIT = 16 * 2**20

@@ -9,7 +9,7 @@ from tomli import loads as loads  # noqa: PLC0414  (for the other readers too)
 
 from envfix.formats.textfile import read_text
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 
 def read_toml(path: PathLike, what: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.text import excerpt
 
 if TYPE_CHECKING or not yaml.__with_libyaml__:

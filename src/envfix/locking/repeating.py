@@ -21,7 +21,8 @@ from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
 from envfix.model.frozen import frozen
 from envfix.model.lock import Image
-from envfix.model.request import Indexes, PathLike, Request, Target
+from envfix.model.paths import PathLike
+from envfix.model.request import Indexes, Request, Target
 from envfix.model.text import listed
 from envfix.target.project import TARGET_KEYS, project_settings
 from envfix.target.stored import as_note, as_options, filled, stored_line, stored_target

@@ -18,8 +18,9 @@ from envfix.matrix.torch import WheelIndex
 from envfix.model.errors import InputError
 from envfix.model.frozen import frozen
 from envfix.model.lock import LockIndexes
+from envfix.model.paths import PathLike
 from envfix.model.projects import LocalProject
-from envfix.model.request import Indexes, Parts, PathLike, Request
+from envfix.model.request import Indexes, Parts, Request
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import bare_address, without_credentials
 from envfix.resolve.case import Wanted

@@ -26,7 +26,7 @@ from envfix.model.dependencies import requirement_graph, with_requirements
 from envfix.model.errors import InputError, WorkError
 from envfix.model.imports import ImportResult
 from envfix.model.lock import Lock
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import counted
 from envfix.probes.importing import import_packages, standing_on_frameworks

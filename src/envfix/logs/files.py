@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from typing import IO, cast
 
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 
 BLOCK = 1 << 20
 STDIN = "-"

@@ -16,7 +16,7 @@ from envfix.logs.sightings import Message, Sighting
 from envfix.matrix.store import Matrix
 from envfix.matrix.symptoms import Cue, Symptom
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.problems.catalogue import catalogue
 
 _GOES_ON = "goes-on"

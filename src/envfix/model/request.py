@@ -1,10 +1,10 @@
 """What a caller says about the target and about where packages come from."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-PathLike = str | os.PathLike[str]
+from envfix.model.paths import PathLike
+
 Progress = Callable[[str], None]
 """Told in a few words what is being done now."""
 

@@ -4,7 +4,7 @@ import re
 
 from envfix.model.text import names_secret, with_masked_addresses, without_credentials
 
-# Far quicker than the next three, which are tried only where this is found.
+# Far quicker than the next three, which are compiled and tried only where this is found.
 _SECRET_HINT = re.compile(
     r"token(?!s)|secret|pass[wp]|_pass\b|credential|curl|key|bearer|basic|hf_|gh._|github_pat|glpat|sk-|akia"
 )
@@ -23,23 +23,21 @@ _NEXT_WORD = r"(?:\s{1,40}- | {1,40}\\\s{1,40}| +)"
 _ASSIGNED = rf"(?:{_QUOTE})? {{0,40}}[=:] {{0,40}}"
 _OF_VALUE = rf"""(?:(?!{_QUOTE})[^\s,;<])"""
 # Not `max_tokens=`, `pad_token='<pad>'` or `Unexpected token: 5`.
-_SECRET_VALUE = re.compile(
-    rf"({_NAME}{_ASSIGNED}(?:b?{_QUOTE})?|(?:{_FLAG}{_NAME}|--key){_NEXT_WORD}(?:{_QUOTE})?"
+_SECRET_VALUE = (
+    rf"(?i)({_NAME}{_ASSIGNED}(?:b?{_QUOTE})?|(?:{_FLAG}{_NAME}|--key){_NEXT_WORD}(?:{_QUOTE})?"
     rf"|(?:{_FLAG}{_NAME}|--key|\({_QUOTE}\w{{0,40}}{_NAME}){_NEXT_ARGUMENT}"
     rf"|{_NAME}(?:{_NEXT_ARGUMENT}|(?:{_QUOTE})?\s{{1,40}})value{_ASSIGNED}(?:{_QUOTE})?"
     rf"|(?<!\w)-(?:u|-user)(?: |{_NEXT_ARGUMENT})[\w.@-]{{1,80}}:"
     rf"|\bbearer |authorization{_ASSIGNED}(?:{_QUOTE})?(?:basic|token) )"
-    rf"(?={_OF_VALUE}{{0,100}}\d|{_OF_VALUE}{{16}}){_OF_VALUE}{{8,}}",
-    re.I,
+    rf"(?={_OF_VALUE}{{0,100}}\d|{_OF_VALUE}{{16}}){_OF_VALUE}{{8,}}"
 )
 # A password may be a short word, or several. Where quotes or a flag show its extent, its looks do not matter.
-_PASSWORD_VALUE = re.compile(
-    rf"((?:{_PASSWORD}{_ASSIGNED}b?|{_FLAG}{_PASSWORD}(?:{_NEXT_WORD}|{_END_OF_ARGUMENT}))({_QUOTE}))"
+_PASSWORD_VALUE = (
+    rf"(?i)((?:{_PASSWORD}{_ASSIGNED}b?|{_FLAG}{_PASSWORD}(?:{_NEXT_WORD}|{_END_OF_ARGUMENT}))({_QUOTE}))"
     r"(?!\2|[,)\]}]).{1,200}?(?=\2)"
-    rf"|({_FLAG}{_PASSWORD}(?:{_NEXT_WORD}|=))(?!-){_OF_VALUE}+",
-    re.I,
+    rf"|({_FLAG}{_PASSWORD}(?:{_NEXT_WORD}|=))(?!-){_OF_VALUE}+"
 )
-_KNOWN_TOKEN = re.compile(r"\b(?:hf_(?=[a-zA-Z0-9]{16})|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}")
+_KNOWN_TOKEN = r"\b(?:hf_(?=[a-zA-Z0-9]{16})|gh[pousr]_|github_pat_|glpat-|sk-|AKIA)[\w-]{16,}"
 _LABEL = re.compile(r"(?!value:)\S+: ")
 
 
@@ -62,7 +60,7 @@ def without_secrets_after(previous: str, line: str) -> str:
 def _without_marked(text: str) -> str:
     if not _SECRET_HINT.search(text.lower()):
         return text
-    return _KNOWN_TOKEN.sub("***", _SECRET_VALUE.sub(r"\1***", _PASSWORD_VALUE.sub(r"\1\3***", text)))
+    return re.sub(_KNOWN_TOKEN, "***", re.sub(_SECRET_VALUE, r"\1***", re.sub(_PASSWORD_VALUE, r"\1\3***", text)))
 
 
 def masked_value(value: str) -> str:

@@ -13,11 +13,12 @@ import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 
+from envfix.probes.bare_fork import START, BareFork, nameless_file
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any
+    from typing import Any
 
-_START = os.path.join(os.path.dirname(__file__), "programs", "start.py")
 _MARK = "\nenvfix-result "
 _OUTPUT_KEPT = 1 << 18
 
@@ -52,14 +53,18 @@ class Child:
         environ: Mapping[str, str],
         timeout: float,
         await_exit: bool = True,
+        begun: BareFork | None = None,
     ) -> None:
-        """A process that has used the driver takes a tenth of a second to exit: `await_exit=False` saves that."""
+        """A process that has used the driver takes a tenth of a second to exit: `await_exit=False` saves that.
+
+        `begun` is this very program, already running.
+        """
         self.started = time.monotonic()
         self._deadline, self._await_exit = self.started + timeout, await_exit
         self._left_to_exit = False
-        self._output = _nameless_file()  # closed by `wait`
-        self._process = subprocess.Popen(
-            [*python, _START, program, str(timeout), json.dumps(arguments)],
+        self._output = begun.output if begun else nameless_file()  # closed by `wait`
+        self._process = begun or subprocess.Popen(
+            [*python, START, program, str(timeout), json.dumps(arguments)],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -118,15 +123,6 @@ class Child:
                 self.stop()
             result, output = _result_in(self._tail())
         return Ending(result, output, status if result is None else 0)
-
-
-def _nameless_file() -> IO[bytes]:
-    """In memory on Linux, where it needs neither a writable folder nor the modules behind `tempfile`."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("envfix"), "w+b")
-    import tempfile
-
-    return tempfile.TemporaryFile()
 
 
 def first_done(children: Collection[Child]) -> Child:

@@ -4,6 +4,7 @@ import atexit
 import json
 from collections.abc import Mapping, Sequence
 
+from envfix.probes.bare_fork import BareFork
 from envfix.probes.child import Child
 
 DEFAULT_TIMEOUT = 180.0
@@ -25,11 +26,13 @@ def start(
     timeout: float,
     await_exit: bool = True,
     early: bool = False,
+    begun: BareFork | None = None,
 ) -> Child:
     """Start a program, or take over the child that was started `early` with exactly the same arguments."""
     key = json.dumps([python, program, arguments, dict(environ), timeout], sort_keys=True)
-    child = _unclaimed.pop(key, None)
-    child = child or Child(python, program, arguments, environ=environ, timeout=timeout, await_exit=await_exit)
+    child = _unclaimed.pop(key, None) or Child(
+        python, program, arguments, environ=environ, timeout=timeout, await_exit=await_exit, begun=begun
+    )
     if early:
         _unclaimed[key] = child
         atexit.register(child.stop)

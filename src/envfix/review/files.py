@@ -15,7 +15,8 @@ from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Gap, Report
 from envfix.model.machine import Host
-from envfix.model.request import Parts, PathLike, Target
+from envfix.model.paths import PathLike
+from envfix.model.request import Parts, Target
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.text import listed
 from envfix.resolve.request import NEEDS_PROJECT

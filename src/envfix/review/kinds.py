@@ -6,7 +6,8 @@ from pathlib import Path
 from envfix.formats.environments import kind_for
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Report
-from envfix.model.request import Parts, PathLike, Target
+from envfix.model.paths import PathLike
+from envfix.model.request import Parts, Target
 from envfix.review.files import review_requirements
 from envfix.review.verdict import merged
 

@@ -6,7 +6,7 @@ from envfix.logs.reading import read_logs, read_string
 from envfix.logs.snapshot import snapshot_of, with_pypi_variant
 from envfix.matrix.loading import load_matrix
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 
 

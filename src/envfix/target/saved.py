@@ -13,7 +13,7 @@ from envfix.model.codec import from_document
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Finding
 from envfix.model.packages import Package
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 from envfix.problems.cluster import SNAPSHOT_UNREADABLE
 

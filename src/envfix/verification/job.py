@@ -13,9 +13,10 @@ from envfix.collect.live import collect
 from envfix.matrix.loading import load_matrix
 from envfix.model.errors import EnvfixError
 from envfix.model.findings import Evidence
+from envfix.model.paths import PathLike
 from envfix.model.probes import Verification
 from envfix.model.ranks import Place
-from envfix.model.request import PathLike, Progress, silent
+from envfix.model.request import Progress, silent
 from envfix.model.snapshot import Snapshot
 from envfix.probes.cluster.collectives import NAME
 from envfix.probes.cluster.job import Job

@@ -17,7 +17,7 @@ from envfix.matrix.store import Matrix
 from envfix.model.codec import from_document
 from envfix.model.diff import Compared, Diff
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 
 Comparable = PathLike | Snapshot | None

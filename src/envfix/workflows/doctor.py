@@ -7,7 +7,8 @@ from pathlib import Path
 from envfix.matrix.loading import load_matrix
 from envfix.model.errors import InputError
 from envfix.model.findings import Evidence, Report
-from envfix.model.request import Parts, PathLike, Target
+from envfix.model.paths import PathLike
+from envfix.model.request import Parts, Target
 from envfix.resolve.advice import chosen_index, with_index
 from envfix.review.environment import joined, review_environment
 from envfix.target.project import ProjectSettings, ignored, project_settings

@@ -10,7 +10,7 @@ from envfix.logs.reading import Reading, read_logs, read_string
 from envfix.matrix.loading import load_matrix
 from envfix.model.errors import InputError
 from envfix.model.findings import Report
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.snapshot import Snapshot
 from envfix.review.explanation import report_from_text, report_with_machine
 from envfix.target.project import ignored

@@ -14,7 +14,8 @@ from envfix.model.change import Change, Result
 from envfix.model.errors import EnvfixError, InputError
 from envfix.model.fixed import Fixed, Outcome, Trial
 from envfix.model.packages import requirement_name
-from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
+from envfix.model.paths import PathLike
+from envfix.model.request import Indexes, Progress, Request, Target, silent
 from envfix.resolve.acceptance import require_match
 from envfix.target.project import ignored
 from envfix.target.saved import load_snapshot

@@ -20,7 +20,8 @@ from envfix.matrix.loading import load_matrix
 from envfix.model.errors import InputError
 from envfix.model.lock import Image, Locked
 from envfix.model.packages import requirement_name
-from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
+from envfix.model.paths import PathLike
+from envfix.model.request import Indexes, Progress, Request, Target, silent
 from envfix.model.text import without_credentials
 
 

@@ -14,8 +14,9 @@ from envfix.locking.uv_project import with_project_edits
 from envfix.matrix.loading import load_matrix
 from envfix.model.codec import document, from_document
 from envfix.model.errors import InputError
+from envfix.model.paths import PathLike
 from envfix.model.plan import Plan
-from envfix.model.request import Indexes, PathLike, Progress, Request, Target, silent
+from envfix.model.request import Indexes, Progress, Request, Target, silent
 from envfix.model.snapshot import Snapshot
 from envfix.resolve.buildable import require_buildable, with_build_obstacles
 from envfix.resolve.folders import with_folder_commands, with_folders

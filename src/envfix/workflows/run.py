@@ -13,8 +13,8 @@ from envfix.launch.variables import changed
 from envfix.model.codec import encode
 from envfix.model.errors import EnvfixError, Exit, InputError
 from envfix.model.findings import Finding
+from envfix.model.paths import PathLike
 from envfix.model.ran import Preflight, Ran
-from envfix.model.request import PathLike
 from envfix.target.project import ignored, stated_features
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from envfix.formats.textfile import write_text
 from envfix.matrix.loading import load_matrix
 from envfix.model.codec import document
 from envfix.model.errors import InputError
-from envfix.model.request import PathLike, Target
+from envfix.model.paths import PathLike
+from envfix.model.request import Target
 from envfix.model.snapshot import Snapshot
 from envfix.target.gather import gather
 

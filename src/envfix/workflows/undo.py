@@ -9,8 +9,8 @@ from envfix.install.journal import journals, state_folder
 from envfix.install.lock import locked
 from envfix.install.undo import forget_all, undo_last, undoables
 from envfix.model.interpreter import Interpreter
+from envfix.model.paths import PathLike
 from envfix.model.plan import Undoable
-from envfix.model.request import PathLike
 
 
 def _interpreter(python: PathLike | None) -> Interpreter:

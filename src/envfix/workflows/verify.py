@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from envfix.checks.engine import examine
 from envfix.collect.live import collect
 from envfix.matrix.loading import load_matrix
+from envfix.model.paths import PathLike
 from envfix.model.probes import Verification
-from envfix.model.request import PathLike, Progress, silent
+from envfix.model.request import Progress, silent
 from envfix.probes.suite import DEFAULT_TIMEOUT, choose
 from envfix.target.project import ignored, stated_features, with_features
 from envfix.verification.node import check_timeout, verify_node

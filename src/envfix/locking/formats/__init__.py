@@ -6,7 +6,7 @@ from typing import get_args
 
 from envfix.locking.formats.base import LockFormat
 from envfix.model.lock import LockFormatName
-from envfix.model.request import PathLike
+from envfix.model.paths import PathLike
 from envfix.model.spelling import no_such
 
 FORMAT_BY_NAME: dict[str, type[LockFormat]] = {

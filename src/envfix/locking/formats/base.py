@@ -15,7 +15,8 @@ from envfix.matrix.store import Matrix
 from envfix.model.errors import InputError
 from envfix.model.frozen import frozen
 from envfix.model.lock import Image, Lock, LockFiles, LockFormatName
-from envfix.model.request import PathLike, Progress, Request
+from envfix.model.paths import PathLike
+from envfix.model.request import Progress, Request
 from envfix.model.snapshot import Fleet
 from envfix.resolve.request import NEEDS_PROJECT
 

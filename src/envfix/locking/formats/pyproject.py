@@ -21,8 +21,9 @@ from envfix.locking.request import LockRequest
 from envfix.locking.uv_project import project_files, with_line_ends_of
 from envfix.model.errors import InputError
 from envfix.model.lock import Lock, LockFiles, Pinned
+from envfix.model.paths import PathLike
 from envfix.model.plan import PackageChange
-from envfix.model.request import PathLike, Request
+from envfix.model.request import Request
 from envfix.model.text import listed
 
 
