@@ -6,7 +6,8 @@ from functools import cache
 _RUNTIME = re.compile(r"nvidia-|cuda-|(pytorch-)?triton$")
 _TORCH = re.compile(r"(pytorch-)?torch(vision|audio)?$")
 _LIBRARY = re.compile(r"nvidia-(cu(?!tlass)|n[cv]|npp)|cuda-toolkit$|(pytorch-)?triton$")
-_MAJOR_SUFFIX = re.compile(r"(.+)-cu(?:da)?(1\d)x?")
+_MAJOR_SUFFIX = re.compile(r"(.+)-cu(?:da-?)?(1\d)x?")
+_NAMED_FOR_GPU = re.compile(r"(^|-)(gpu|cuda\d*x?|cu\d+)(-|$)")
 
 
 def is_gpu_runtime(name: str) -> bool:
@@ -33,6 +34,10 @@ def comes_with_torch(name: str) -> bool:
     return is_cuda_library(name) and name != "nvidia-cudnn-frontend"
 
 
+def is_named_for_gpu(name: str) -> bool:
+    return _NAMED_FOR_GPU.search(name) is not None
+
+
 @cache
 def split_cuda_suffix(name: str) -> tuple[str, int | None]:
     """`cupy` and 12 for cupy-cuda12x. A name without such a suffix stays whole."""
@@ -42,5 +47,5 @@ def split_cuda_suffix(name: str) -> tuple[str, int | None]:
 
 def major_in_name(name: str) -> int | None:
     """The CUDA major anywhere in a name: 13 for jax-cuda13-plugin."""
-    named = re.search(r"-cu(?:da)?(1\d)x?(?:-|$)", name)
+    named = re.search(r"-cu(?:da-?)?(1\d)x?(?:-|$)", name)
     return int(named[1]) if named else None

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import envfix
 from envfix.collect.live import collect
 from envfix.matrix.loading import load_matrix
 from kit.linked import after, cudnn, fatbin_source, library, nvidia_wheel, write
@@ -236,6 +237,62 @@ def test_an_unlisted_library_is_judged_by_its_files(tmp_path):
     assert ids(on_gpu_machine(venv, driver="550.163.01", LD_LIBRARY_PATH=system)) == [
         ("error", "framework-needs-driver")
     ]
+
+
+def collisions(venv):
+    return [finding for finding in judged(on_gpu_machine(venv)) if finding.id == "framework-builds-collide"]
+
+
+def test_a_plugin_that_leaves_does_not_take_the_others_cudnn_along(tmp_path):
+    wheels = []
+    for major in (12, 13):
+        files = {f"nvidia/cudnn/lib/{name}": data + bytes(major) for name, data in cudnn(major).items()}
+        wheels.append(make_wheel(tmp_path, f"nvidia-cudnn-cu{major}", f"9.{major}.0", files))
+        requires = [f"nvidia-cudnn-cu{major}; extra == 'with-cuda'"]
+        wheels.append(make_wheel(tmp_path, f"jax-cuda{major}-plugin", "0.10.2", requires=requires))
+    assert sorted(intent for finding in collisions(installed(tmp_path, *wheels)) for intent in intents(finding)) == [
+        "reinstall jax-cuda13-plugin",
+        "reinstall nvidia-cudnn-cu13",
+        "remove jax-cuda12-plugin",
+        "remove nvidia-cudnn-cu12",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "severity"),
+    [
+        ("solver-gpu", "solver-cpu", "error"),
+        ("solver-gpu-cu12", "solver", "error"),
+        ("solver", "solver-cpu", "warning"),
+        ("solver-cpu", "solver-gpu", None),
+        ("solver", "solver-headless", None),
+        ("solver-gpu", "unrelated", None),
+    ],
+)
+def test_a_cpu_build_over_an_unlisted_gpu_build(tmp_path, first, second, severity):
+    wheels = (make_wheel(tmp_path, name, "1.0", {"solver/__init__.py": f"# {name}"}) for name in (first, second))
+    expected = [(severity, [f"remove {second}", f"reinstall {first}"])] if severity else []
+    assert [(finding.severity, intents(finding)) for finding in collisions(installed(tmp_path, *wheels))] == expected
+
+
+def test_cuda_as_one_part_of_a_package_is_a_side_matter_only_where_it_came_with_another(tmp_path):
+    cublas = {"libcublas.so.13": library("libcublas.so.13")}
+    files = {"solver/_C.so": library("_C.so", needs=tuple(cublas.items())), "solver/cpu.so": library("cpu.so")}
+    venv, system = installed(tmp_path, make_wheel(tmp_path, "solver", "1.0", files)), write(tmp_path / "cuda", cublas)
+
+    def on_old_driver():
+        return ids(on_gpu_machine(venv, driver="550.163.01", LD_LIBRARY_PATH=system), "warning", "note")
+
+    assert ("warning", "framework-needs-driver") in on_old_driver()
+    venv.force(make_wheel(tmp_path, "viewer", "1.0", requires=["solver"]), links=tmp_path)
+    assert ("note", "framework-needs-driver") in on_old_driver()
+
+
+@pytest.mark.parametrize("line", ["mlx-cuda-13==0.32.5", "solver-cu13==1.0"])
+def test_a_file_with_an_unlisted_package_for_a_cuda_major_is_not_passed(tmp_path, line):
+    (tmp_path / "requirements.txt").write_text(f"torch==2.6.0\n{line}\n")
+    target = envfix.Target(gpus=["H100@550"], python_version="3.12")
+    assert envfix.doctor(target, requirement_files=[tmp_path / "requirements.txt"]).verdict.status == "unchecked"
 
 
 @pytest.mark.large

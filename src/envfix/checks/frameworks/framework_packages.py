@@ -1,6 +1,6 @@
 """Do a framework's packages fit each other, and torch?"""
 
-from envfix.checks.cuda_users import CudaUser, cuda_users, frameworks_beside_torch
+from envfix.checks.cuda_users import CudaUser, cuda_user, cuda_users, frameworks_beside_torch
 from envfix.checks.engine import Findings, check
 from envfix.checks.facts import reinstall
 from envfix.checks.frameworks.remedies import (
@@ -11,10 +11,11 @@ from envfix.checks.frameworks.remedies import (
     switch_major,
     tied_to_major,
 )
+from envfix.formats.distinfo import is_library
 from envfix.matrix.frameworks import Framework, LibraryPerCuda, framework_of, framework_release, library_per_cuda
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Finding, Fix, Intent, VariableChange
-from envfix.model.gpu_wheels import major_in_name, split_cuda_suffix
+from envfix.model.gpu_wheels import in_gpu_stack, is_named_for_gpu, major_in_name, split_cuda_suffix
 from envfix.model.libraries import stem
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
@@ -45,14 +46,18 @@ def one_build_of_each(env: Snapshot, matrix: Matrix) -> Findings:
         framework = framework_of(matrix, name)
         if framework and (major_in_name(name) or not _has_wrapper_role(package, env, matrix)):
             rivals.setdefault((framework, framework.core or split_cuda_suffix(name)[0]), []).append(package)
+    leaving: set[str] = set()
     for (framework, _), packages in rivals.items():
         if len(packages) > 1:
-            yield _two_majors(env, matrix, framework, packages)
+            collision = _two_majors(env, matrix, framework, packages)
+            leaving |= {package.name for package in packages} - {collision.subject}
+            yield collision
         elif finding := _under_cpu_build(env, framework, packages[0]):
             yield finding
     for user in frameworks_beside_torch(env, matrix):
-        if finding := _two_cudnns(env, matrix, user):
+        if user.name not in leaving and (finding := _two_cudnns(env, matrix, user)):
             yield finding
+    yield from _unlisted_under_cpu_builds(env, matrix)
 
 
 def _has_wrapper_role(package: Package, env: Snapshot, matrix: Matrix) -> bool:
@@ -104,15 +109,39 @@ def _under_cpu_build(env: Snapshot, framework: Framework, package: Package) -> F
     cpu = next((name for name in framework.cpu_packages if _overwritten_by(env, package.name, name)), None)
     if cpu is None:
         return None
+    return _runs_on_cpu(env, package, cpu, framework.name, only_for_gpu=not framework.also_for_cpu)
+
+
+def _unlisted_under_cpu_builds(env: Snapshot, matrix: Matrix) -> Findings:
+    """A CPU build shares the first word of the GPU build's name, and has replaced modules or libraries of it."""
+    for damage in env.files.damage if env.files else ():
+        package = env.installed.get(damage.package)
+        if package is None or in_gpu_stack(package.name) or framework_of(matrix, package.name):
+            continue
+        for overwrite in damage.overwritten:
+            is_twin = overwrite.by in env.installed and overwrite.by.split("-")[0] == package.name.split("-")[0]
+            has_code = any(path.endswith(".py") or is_library(path) for path in overwrite.paths)
+            if is_twin and has_code and _takes_gpu_away(env, overwrite.by, package.name):
+                yield _runs_on_cpu(env, package, overwrite.by, "it", only_for_gpu=is_named_for_gpu(package.name))
+
+
+def _takes_gpu_away(env: Snapshot, winner: str, loser: str) -> bool:
+    """The loser's own binaries may be gone, so the names count too."""
+    if is_named_for_gpu(winner) or cuda_user(env, winner):
+        return False
+    return is_named_for_gpu(loser) or winner == f"{loser}-cpu" or cuda_user(env, loser) is not None
+
+
+def _runs_on_cpu(env: Snapshot, package: Package, cpu: str, called: str, *, only_for_gpu: bool) -> Finding:
     fix = reinstall(package.name, str(package))
     if not is_dependency(env, cpu):
         fix = Fix("confirm", f"remove {cpu}, and {fix.summary}", packages=(Intent("remove", cpu), *fix.packages))
     return FRAMEWORK_BUILDS_COLLIDE.found(
-        f"{env.installed[cpu]} has overwritten {package}, so {framework.name} runs on the CPU",
+        f"{env.installed[cpu]} has overwritten {package}, so {called} runs on the CPU",
         Evidence(f"the files of {cpu}", package.location),
         fix=fix,
         subject=package.name,
-        severity="error" if env.gpus and not framework.also_for_cpu else "warning",
+        severity="error" if env.gpus and only_for_gpu else "warning",
     )
 
 

@@ -1,19 +1,16 @@
 """How much a framework's fault matters, and the changes that cure it."""
 
-import re
 from collections.abc import Iterable
 
-from envfix.checks.cuda_users import CudaUser
+from envfix.checks.cuda_users import CudaUser, cuda_users
 from envfix.checks.frameworks.runnable import obstacle_to
 from envfix.matrix.frameworks import FrameworkRelease, MajorChoice, major_choices
 from envfix.matrix.majors import OneMajorOnly
 from envfix.matrix.store import Matrix
 from envfix.model.findings import SEVERITIES, Fix, Intent, Severity
-from envfix.model.gpu_wheels import is_gpu_runtime, major_in_name, split_cuda_suffix
+from envfix.model.gpu_wheels import is_gpu_runtime, is_named_for_gpu, major_in_name, split_cuda_suffix
 from envfix.model.packages import is_optional, requirement_name
 from envfix.model.snapshot import Snapshot
-
-_NAMED_FOR_GPU = re.compile(r"(^|-)(gpu|cuda\d*x?|cu\d+)(-|$)")
 
 
 def severity_for(env: Snapshot, user: CudaUser) -> Severity:
@@ -22,9 +19,10 @@ def severity_for(env: Snapshot, user: CudaUser) -> Severity:
         if user.framework.also_for_cpu and user.framework.falls_back and is_dependency(env, user.name):
             return "note"
         return "warning" if user.framework.also_for_cpu or user.framework.follows else "error"
-    if _NAMED_FOR_GPU.search(user.name):
+    if is_named_for_gpu(user.name):
         return "note" if _has_build_for_other_major(env, user.name) else "error"
-    return "note" if user.build and user.build.partly else "warning"
+    is_side_matter = user.build and user.build.partly and (len(cuda_users(env)) > 1 or is_dependency(env, user.name))
+    return "note" if is_side_matter else "warning"
 
 
 def mildest(*severities: Severity) -> Severity:

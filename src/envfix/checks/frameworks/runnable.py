@@ -60,4 +60,4 @@ def runnable_majors(fleet: Fleet, matrix: Matrix) -> list[int]:
 
 def with_major(requirement: Requirement, old: int, new: int) -> Requirement:
     """Respell the major in a requirement's name and extras: `cupy-cuda13x` becomes `cupy-cuda12x`."""
-    return Requirement(re.sub(rf"\b(cu|cuda){old}(?!\d)", rf"\g<1>{new}", str(requirement)))
+    return Requirement(re.sub(rf"\b(cu|cuda-?){old}(?!\d)", rf"\g<1>{new}", str(requirement)))
