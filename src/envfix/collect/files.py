@@ -2,10 +2,13 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from envfix.collect.foreign_wheels import built_for_another
 from envfix.collect.reading import Reading
 from envfix.collect.records import audit_folder
 from envfix.collect.shadows import read_shadows
@@ -40,8 +43,14 @@ def _damage(reading: Reading) -> Iterator[Damage]:
             for package in packages
             if package.origin in ("index", "local") and reading.env.installed[package.name] is package
         ]
-        if audited:
-            yield from audit_folder(packages, audited, reading.matrix)
+        if not audited:
+            continue
+        found = {damage.package: damage for damage in audit_folder(packages, audited, reading.matrix)}
+        for package in audited if sys.platform == "linux" else ():
+            if other := built_for_another(package, reading.python):
+                damage = found.get(package.name) or Damage(package.name, package.location)
+                found[package.name] = replace(damage, built_for=other)
+        yield from found.values()
 
 
 def _leftover(site: str) -> Leftover | None:

@@ -61,7 +61,8 @@ def _describe_damage(damage: Damage) -> str:
     rewritten = [*damage.changed, *(path for overwrite in damage.overwritten for path in overwrite.paths)]
     changed = [path for path in rewritten if path == f"{damage.package}.py" or not _LITTER.fullmatch(path)]
     kinds = {"missing": list(damage.missing), "broken": list(damage.broken), "changed": changed}
-    return "; ".join(f"{listed(sorted(paths))} {kind}" for kind, paths in kinds.items() if paths)
+    parts = [f"{listed(sorted(paths))} {kind}" for kind, paths in kinds.items() if paths]
+    return "; ".join([*parts, f"built for {damage.built_for}"] if damage.built_for else parts)
 
 
 def library_differences(a: Side, b: Side) -> Iterator[Observation]:

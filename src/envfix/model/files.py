@@ -38,6 +38,8 @@ class Damage:
     """Where another release was unpacked over it, that one."""
     overwritten: tuple[Overwrite, ...] = ()
     record: Literal["sound", "absent", "corrupt"] = "sound"
+    built_for: str = ""
+    """The other Python or platform that its extension modules are for."""
 
 
 @frozen

@@ -25,6 +25,14 @@ FILES_CHANGED = Problem(
     "They were edited, stripped or replaced after the install. envfix takes that as deliberate.",
     "",
 )
+WHEEL_FOR_OTHER_PYTHON = Problem(
+    "wheel-for-other-python",
+    "warning",
+    Layer.FILES,
+    "It was copied here, or installed with --target by another Python. This interpreter passes over its compiled "
+    "modules, so whatever needs them fails to import.",
+    "reinstall the package",
+)
 METADATA_DAMAGED = Problem(
     "metadata-damaged",
     "warning",

@@ -19,7 +19,13 @@ from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import counted, listed
 from envfix.model.versions import series
-from envfix.problems.files import FILES_CHANGED, FILES_MISSING, FILES_OVERWRITTEN, METADATA_DAMAGED
+from envfix.problems.files import (
+    FILES_CHANGED,
+    FILES_MISSING,
+    FILES_OVERWRITTEN,
+    METADATA_DAMAGED,
+    WHEEL_FOR_OTHER_PYTHON,
+)
 
 _MIXED = "Installers go by the metadata, so they choose other packages for a version that is not the one on disk."
 
@@ -75,6 +81,24 @@ def _evidence(package: Package, paths: Sequence[str], label: str = "found") -> E
     if len(paths) > 2:
         text += " and others"
     return Evidence(text, package.location, label)
+
+
+@check(WHEEL_FOR_OTHER_PYTHON)
+def wheels_fit_the_interpreter(env: Snapshot, matrix: Matrix) -> Findings:
+    for damage in env.files.damage if env.files else ():
+        package = env.installed.get(damage.package)
+        if package and damage.built_for and not _is_reported_as_shadow(env, package):
+            yield WHEEL_FOR_OTHER_PYTHON.found(
+                f"{package} is built for {damage.built_for}, and its compiled modules cannot load",
+                Evidence(f"a wheel for {damage.built_for}", package.source),
+                fix=_reinstall(env, package, damage),
+                subject=package.name,
+                severity="error" if _stops_jobs(env, matrix, package) else None,
+            )
+
+
+def _is_reported_as_shadow(env: Snapshot, package: Package) -> bool:
+    return any(package.name in shadow.unusable for shadow in (env.files.shadows if env.files else ()))
 
 
 def _lost(env: Snapshot, matrix: Matrix, package: Package, damage: Damage) -> Finding:
