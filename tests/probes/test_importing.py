@@ -108,3 +108,25 @@ def test_a_hang_costs_only_its_own_package(venv, matrix, tmp_path):
     venv.install(*modules, links=tmp_path)
     results = import_packages(collect(venv.path, matrix), modules, environ=os.environ, timeout=1.5)
     assert {name: result.status for name, result in results.items()} == {"sleeper": "hung", "quick": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("others", "variables", "status"),
+    [(["torch"], {}, "skipped"), (["torch"], {"KERAS_BACKEND": "tensorflow"}, "raised"), ([], {}, "raised")],
+)
+def test_a_back_end_that_the_program_may_choose_itself_is_not_judged(venv, tmp_path, matrix, others, variables, status):
+    torch_wheel(tmp_path, "2.6.0", "cu124")
+    make_wheel(tmp_path, "keras", "3", {"keras/__init__.py": "import tensorflow"})
+    make_wheel(tmp_path, "onkeras", "1", {"onkeras.py": "import keras"}, requires=["keras"])
+    venv.force("keras", "onkeras", *others, links=tmp_path)
+    results = import_packages(collect(venv.path, matrix), ["keras", "onkeras"], environ={**os.environ, **variables})
+    assert {result.status for result in results.values()} == {status}
+    assert ("KERAS_BACKEND=torch" in results["keras"].cause) == (status == "skipped")
+
+
+def test_a_listed_submodule_is_imported_and_the_failure_points_to_fix(venv, tmp_path):
+    files = {f"tensorboard/{folder}__init__.py": "" for folder in ("", "compat/", "compat/proto/")}
+    make_wheel(tmp_path, "tensorboard", "2", {**files, "tensorboard/compat/proto/event_pb2.py": "raise TypeError"})
+    venv.force("tensorboard", links=tmp_path)
+    (finding,) = envfix.verify(venv.path, only=["imports"]).findings
+    assert "`envfix fix -- python -c 'import tensorboard.compat.proto.event_pb2'`" in finding.fix.summary

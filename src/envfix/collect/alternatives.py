@@ -1,16 +1,10 @@
 """Packages that ship one binary for each torch or CUDA, and load the one that fits, or none."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from envfix.formats.binary import contents_of
-from envfix.formats.cache import cache_folder
-from envfix.formats.textfile import write_text
-from envfix.model.errors import WorkError
+from envfix.collect.good_imports import has_imported, remember_import
 from envfix.model.imports import ImportResult
 from envfix.model.libraries import Addon
 from envfix.model.packages import Torch
@@ -76,27 +70,17 @@ def with_addons_imported(env: Snapshot, environ: Mapping[str, str]) -> Snapshot:
     if env.linking is None:
         return env
     suspects = {addon.name: addon for addon in env.linking.addons if addon.chooses_binary}
-    markers = {name: _success_marker(addon, env) for name, addon in suspects.items()}
-    imports: dict[str, bool | None] = {name: True for name, marker in markers.items() if os.path.exists(marker)}
+    known_good = [name for name, addon in suspects.items() if has_imported(name, env, addon.faults)]
+    imports: dict[str, bool | None] = dict.fromkeys(known_good, True)
     if untried := [name for name in suspects if name not in imports]:
         from envfix.probes.importing import import_packages
 
         for name, result in import_packages(env, untried, environ=environ, timeout=_IMPORT_TIMEOUT).items():
             imports[name] = _imports(suspects[name], result)
             if imports[name]:
-                with suppress(WorkError):
-                    write_text(markers[name], "")
+                remember_import(name, env, suspects[name].faults)
     addons = tuple(replace(addon, imports=imports.get(addon.name)) for addon in env.linking.addons)
     return replace(env, linking=replace(env.linking, addons=addons))
-
-
-def _success_marker(addon: Addon, env: Snapshot) -> Path:
-    """The file that records a good import of this add-on, beside these packages and under these variables."""
-    import hashlib
-
-    record = contents_of(f"{env.installed[addon.name].source}/RECORD")
-    state = addon.name, addon.faults, str(env.torch), list(map(str, env.packages or ())), env.variables, record
-    return cache_folder() / "imported" / hashlib.sha256(ascii(state).encode()).hexdigest()
 
 
 def _imports(addon: Addon, result: ImportResult) -> bool | None:

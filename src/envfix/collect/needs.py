@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from envfix.collect.good_imports import has_imported, remember_import
 from envfix.collect.reading import Reading
 from envfix.matrix.frameworks import framework_of
 from envfix.matrix.imports import FrameworkModule
@@ -18,8 +19,6 @@ _IMPORT_TIMEOUT = 60.0
 _MOST_IMPORTS = 8
 _MOST_FOR_ONE_NEED = 3
 _FOR_DEVELOPERS = re.compile(r"""\bextra\s*==\s*['"][^'"]*(test|dev|doc|lint|typing|bench|example)""")
-_ERRORS_OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
-_OF_THE_LOADER = re.compile(r"\.so\b")
 
 
 def examined(needs: Sequence[Unmet], reading: Reading, *, importing: bool) -> tuple[Unmet, ...]:
@@ -32,15 +31,26 @@ def examined(needs: Sequence[Unmet], reading: Reading, *, importing: bool) -> tu
         return sum(unmet.package not in ring for ring in rings)
 
     placed = [replace(unmet, in_stack=unmet.package in rings[-1]) for unmet in sorted(needs, key=distance)]
-    suspects = _suspects(placed) if importing else []
-    if not suspects:
-        return tuple(placed)
-    from envfix.probes.importing import import_packages
-
-    results = import_packages(reading.env, suspects, environ=reading.environ, timeout=_IMPORT_TIMEOUT)
+    results = _imported(placed, reading) if importing else {}
     return tuple(
         _tried(unmet, results[unmet.package], placed) if unmet.package in results else unmet for unmet in placed
     )
+
+
+def _imported(needs: Sequence[Unmet], reading: Reading) -> dict[str, ImportResult]:
+    """Import the suspects. Many a healthy environment has some outside the stack, so their success is remembered."""
+    env, suspects = reading.env, _suspects(needs)
+    minor = [unmet for unmet in needs if not unmet.in_stack]
+    outside = {name: own for name in suspects if (own := [unmet for unmet in minor if unmet.package == name])}
+    results = {name: ImportResult(name, "passed") for name, own in outside.items() if has_imported(name, env, own)}
+    if untried := [name for name in suspects if name not in results]:
+        from envfix.probes.importing import import_packages
+
+        results |= import_packages(env, untried, environ=reading.environ, timeout=_IMPORT_TIMEOUT)
+    for name in untried:
+        if name in outside and results[name].status == "passed":
+            remember_import(name, env, outside[name])
+    return results
 
 
 def _rings_of_stack(reading: Reading) -> tuple[set[str], ...]:
@@ -67,31 +77,17 @@ def _suspects(needs: Sequence[Unmet]) -> list[str]:
     """One old package can leave dozens of requirements unmet, and a few of those tell enough."""
     taken: Counter[str] = Counter()
     names: dict[str, None] = {}
-    for unmet in needs:
-        if (unmet.in_stack or unmet.module) and taken[unmet.needs] < _MOST_FOR_ONE_NEED:
+    for unmet in sorted(needs, key=lambda unmet: not (unmet.in_stack or unmet.module)):
+        if taken[unmet.needs] < _MOST_FOR_ONE_NEED:
             taken[unmet.needs] += 1
             names[unmet.package] = None
     return list(names)[:_MOST_IMPORTS]
 
 
 def _tried(unmet: Unmet, result: ImportResult, needs: Sequence[Unmet]) -> Unmet:
+    from envfix.probes.blame import is_caused_by
+
     if not result.failed:
         return replace(unmet, trial="imports" if result.status == "passed" else "inconclusive")
-    return replace(unmet, trial=_blame(unmet, result, needs), error=result.cause or "no answer by the deadline")
-
-
-def _blame(unmet: Unmet, failure: ImportResult, needs: Sequence[Unmet]) -> Trial:
-    """A failure counts against the need that it names. If it names none, it must look like a clash of versions."""
-    if _names(failure, unmet):
-        return "breaks"
-    if unmet.module or any(_names(failure, other) for other in needs):
-        return "inconclusive"
-    in_third_package = {failure.at_fault, failure.provider} - {"", unmet.package}
-    like_a_clash = failure.exception in _ERRORS_OF_VERSIONS and not _OF_THE_LOADER.search(failure.message)
-    return "breaks" if like_a_clash and not in_third_package else "inconclusive"
-
-
-def _names(failure: ImportResult, unmet: Unmet) -> bool:
-    word = re.escape(unmet.module or unmet.needs).replace(r"\-", "[-_.]")
-    in_message = re.search(rf"(?i)(?<![\w/-]){word}(?![\w/-])", failure.message) is not None
-    return in_message or unmet.needs in (failure.provider, failure.at_fault)
+    trial: Trial = "breaks" if is_caused_by(result, unmet, needs) else "inconclusive"
+    return replace(unmet, trial=trial, error=result.cause or "no answer by the deadline")

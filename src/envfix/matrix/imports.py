@@ -12,7 +12,21 @@ class MainNames(Row):
 
     FILE, TABLE, KEY = "imports", "main_names", ("package",)
     package: str
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """Submodules that they need, and that importing the package leaves unloaded."""
+
+
+@frozen_by_keyword
+class BackendVariable(Row):
+    """A package that imports the framework which `variable` names. Programs often set that in their first lines."""
+
+    FILE, TABLE, KEY = "imports", "backend_variable", ("package",)
+    package: str
+    variable: str
+    default: str
+    others: tuple[str, ...]
+    """Like `default`, each is both a value of the variable and the name of a package."""
 
 
 @frozen_by_keyword
@@ -42,6 +56,10 @@ class UsedUndeclared(Row):
 
 def main_names(matrix: Matrix, package: str) -> tuple[str, ...]:
     return next((row.names for row in matrix.rows(MainNames) if row.package == package), ())
+
+
+def main_submodules(matrix: Matrix, package: str) -> tuple[str, ...]:
+    return next((row.modules for row in matrix.rows(MainNames) if row.package == package), ())
 
 
 def wants_gpu(matrix: Matrix, message: str) -> bool:

@@ -52,3 +52,11 @@ class OldAbi(Need):
     called: str
     old: str
     new: str
+
+
+@frozen_by_keyword
+class VariantWord(Row):
+    """A word in a package's name that marks another build of the same modules."""
+
+    FILE, TABLE, KEY = "needs", "variant_word", ("word",)
+    word: str

@@ -10,7 +10,7 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from envfix.formats.top_modules import documented_names, is_plain_library, main_modules, plugin_groups, top_modules
-from envfix.matrix.imports import FrameworkModule, main_names, wants_gpu
+from envfix.matrix.imports import BackendVariable, FrameworkModule, main_names, main_submodules, wants_gpu
 from envfix.matrix.loading import load_matrix
 from envfix.model.dependencies import requirement_graph, with_dependants, with_requirements
 from envfix.model.devices import hides_gpus
@@ -39,7 +39,7 @@ def import_packages(
     again alone, so neither the fork nor the order can raise a false alarm.
     """
     assert env.python is not None
-    judge, children = _Judge(env), _Children(on_start)
+    judge, children = _Judge(env, environ), _Children(on_start)
     importer = Importer(env.python.executable, environ, timeout, children.add)
     jobs = {name: _job(env, name) for name in names}
     results = {name: ImportResult(name, "skipped", message="it has no module to import") for name in jobs}
@@ -113,7 +113,13 @@ def _job(env: Snapshot, name: str) -> ImportJob:
     documented = tuple(found for module in modules for found in documented_names(package, module))
     if modules and name in _linked_to_torch(env) and "torch" in env.installed:
         modules = ("torch", *modules)  # its binaries find torch's libraries only once those are loaded
+    if modules:
+        modules += tuple(module for module in main_submodules(load_matrix(), name) if _has_source(package, module))
     return ImportJob(name, modules, main_names(load_matrix(), name), documented, parts)
+
+
+def _has_source(package: Package, module: str) -> bool:
+    return os.path.isfile(f"{package.location}/{module.replace('.', '/')}.py")
 
 
 def _as_imported(env: Snapshot, package: Package, module: str) -> str:
@@ -163,14 +169,17 @@ class _Children:
 class _Judge:
     """Tells a fault of the environment from a package that wants something optional."""
 
-    def __init__(self, env: Snapshot) -> None:
-        self._env = env
+    def __init__(self, env: Snapshot, environ: Mapping[str, str]) -> None:
+        self._env, self._environ = env, environ
 
     def result(self, job: ImportJob, failures: Sequence[ImportResult]) -> ImportResult:
         named = [
             replace(failure, at_fault=self._owner(failure.raised_in), provider=self._owner(failure.wanted))
             for failure in failures
         ]
+        for failure in named:
+            if setting := self._backend_to_choose(failure):
+                return replace(failure, status="skipped", message=f"it needs {setting}", at_fault="")
         faults = [failure for failure in named if not self._is_excused(job, failure)]
         if set(job.modules) - {"torch", *(failure.module for failure in named)}:  # some of the package works
             faults = [fault for fault in faults if fault.module not in job.parts]
@@ -187,6 +196,15 @@ class _Judge:
         while module and module not in self._owners:
             module = module.rpartition(".")[0]
         return self._owners[module] if module else ""
+
+    def _backend_to_choose(self, failure: ImportResult) -> str:
+        """The variable that a program may set itself, where only a default back end is missing."""
+        for row in load_matrix().rows(BackendVariable):
+            lacks_default = failure.absent and failure.wanted.partition(".")[0] == row.default
+            installed = [name for name in row.others if name in self._env.installed]
+            if row.package == failure.at_fault and lacks_default and installed and row.variable not in self._environ:
+                return f"{row.variable}={installed[0]}"
+        return ""
 
     def _is_excused(self, job: ImportJob, failure: ImportResult) -> bool:
         if failure.status != "raised":

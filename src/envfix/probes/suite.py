@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import shlex
 import tempfile
 import threading
 import time
@@ -12,7 +13,7 @@ from dataclasses import replace
 from functools import cache
 
 from envfix.model.devices import hides_gpus
-from envfix.model.findings import Evidence, Finding
+from envfix.model.findings import Evidence, Finding, Fix
 from envfix.model.probes import ProbeResult, Verification
 from envfix.model.request import CountedStep, Progress, silent
 from envfix.model.snapshot import Snapshot
@@ -20,7 +21,7 @@ from envfix.model.spelling import no_such
 from envfix.model.text import listed, without_credentials
 from envfix.probes import declared, early
 from envfix.probes.runner import ROOM_FOR_ONE_PROBE, Outcome, Probe, ProbeRunner, ProbeSkipped, Scope
-from envfix.problems.runtime import PROBE_CRASHED, PROBE_HUNG
+from envfix.problems.runtime import PROBE_CRASHED, PROBE_FAILED, PROBE_HUNG
 
 DEFAULT_TIMEOUT = early.DEFAULT_TIMEOUT
 _OUTPUT_SHOWN = 4000
@@ -221,4 +222,14 @@ def _finding(probe: Probe, outcome: Outcome) -> Finding:
     if verb != "failed":
         frames = [line.strip() for line in outcome.output.splitlines() if line.startswith('  File "')]
         evidence += [Evidence(frame, label="at") for frame in frames if "<frozen " not in frame][:3]
-    return outcome.problem.found(f"the {probe.name} probe {verb}", *evidence, subject=probe.name)
+    return outcome.problem.found(f"the {probe.name} probe {verb}", *evidence, fix=_search(outcome), subject=probe.name)
+
+
+def _search(outcome: Outcome) -> Fix | None:
+    """Point a failed import to `fix` too, since `doctor` has no cause to give where every requirement is met."""
+    failed = next((result for result in outcome.imports if result.status == "raised" and result.module), None)
+    if failed is None or outcome.problem is not PROBE_FAILED:
+        return None
+    code = f"from {failed.module} import {failed.attribute}" if failed.attribute else f"import {failed.module}"
+    search = shlex.join(["envfix", "fix", "--", "python", "-c", code])
+    return Fix("manual", f"{PROBE_FAILED.remedy}; if it finds none, `{search}` searches for a cure")

@@ -108,13 +108,55 @@ def test_what_still_imports_is_a_warning_and_what_is_outside_the_stack_a_note(ve
     ignored = ["absent; extra == 'more'", "absent; sys_platform == 'win32'", "typing-extensions~=4.0"]
     module_wheel(links, "trainer", "1.0", requires=["torch", "files[http]", *ignored])
     module_wheel(links, "files", "1.0", requires=["files[http]; extra == 'http'", "hub>=1; extra == 'http'"])
-    module_wheel(links, "linter", "1.0", "raise ImportError('hub')", ["hub>=1", "torch; extra == 'tests'"])
+    module_wheel(links, "linter", "1.0", "import hub", ["hub>=1", "torch; extra == 'tests'"])
     venv.force("torch", "typing-extensions", "trainer", "files", "linter", "hub==0.9", links=links)
 
     warning, note = told(venv)
     assert (warning.severity, note.severity) == ("warning", "note")
     assert warning.title == "trainer 1.0 needs hub>=1 through files[http], but hub 0.9 is installed"
     assert [line.text for line in note.evidence] == ["linter 1.0 needs hub>=1, but hub 0.9 is installed"]
+
+
+def test_outside_the_stack_a_broken_import_is_a_warning_and_a_good_one_is_tried_once(venv, links, tmp_path):
+    count = tmp_path / "count"
+    module_wheel(links, "audio", "1.0", "from hub import download", ["hub<1"])
+    module_wheel(links, "linter", "1.0", f"open({str(count)!r}, 'a').write('.')", ["typing-extensions<4.6"])
+    venv.force("torch", "typing-extensions", "audio", "linter", "hub==1.0", links=links)
+
+    for _ in range(2):
+        assert [(finding.severity, finding.subject) for finding in told(venv)] == [("warning", "hub"), ("note", "")]
+    assert count.read_text() == "."
+    venv.force("hub==0.9", links=links)
+    assert [finding.severity for finding in told(venv)] == ["note"]
+    assert count.read_text() == ".."
+
+
+@pytest.mark.parametrize(
+    ("other", "requires", "code", "severity", "kind"),
+    [
+        ("hub-headless", [], "download = 1", "note", "manual"),
+        ("hub-headless", [], "", "error", "manual"),
+        ("hub-contrib", ["hub"], "download = 1", "warning", "confirm"),
+        ("hub-tools", [], "download = 1", "warning", "confirm"),
+    ],
+)
+def test_another_build_of_a_missing_package_is_not_overwritten(venv, links, other, requires, code, severity, kind):
+    make_wheel(links, other, "1.0", {"hub/__init__.py": code}, requires=requires)
+    module_wheel(links, "trainer", "1.0", "from hub import download", ["torch", "hub"])
+    module_wheel(links, "plots", "1.0")
+    venv.force("torch", "typing-extensions", "trainer", other, links=links)
+    assert (told(venv)[0].severity, told(venv)[0].fix.kind) == (severity, kind)
+    assert ("hub" in planned(venv, links, "plots")[0]) == (kind == "confirm")
+
+
+@pytest.mark.usefixtures("no_driver")
+@pytest.mark.parametrize(("code", "status"), [("import absent", "failed"), ("", "passed"), ("1 / 0", "passed")])
+def test_verify_fails_a_dependency_only_for_what_it_lacks(venv, links, code, status):
+    module_wheel(links, "algebra", "1.0", code, ["absent"])
+    module_wheel(links, "trainer", "1.0", "", ["algebra"])
+    venv.force("trainer", "algebra", links=links)
+    (probe,) = envfix.verify(venv.path, only=["imports"]).probes
+    assert probe.status == status
 
 
 def test_a_failure_for_another_cause_confirms_nothing(venv, links):

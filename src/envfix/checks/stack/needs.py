@@ -8,9 +8,11 @@ from envfix.checks.engine import Findings, check
 from envfix.checks.toolchain.circumstances import version_of
 from envfix.matrix.conflicts import conflicting_packages, conflicts
 from envfix.matrix.frameworks import Framework
+from envfix.matrix.needs import VariantWord
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Finding, Fix, Intent
 from envfix.model.needs import Unmet
+from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
 from envfix.model.versions import parse_version
@@ -26,7 +28,7 @@ def requirements_are_met(env: Snapshot, matrix: Matrix) -> Findings:
     by_needed: dict[str, list[Unmet]] = {}
     minor: list[Unmet] = []
     for unmet in _untold(env, matrix):
-        if unmet.in_stack or unmet.trial == "breaks":
+        if unmet.trial == "breaks" or (unmet.in_stack and not _variant_of(unmet.needs, env, matrix)):
             by_needed.setdefault(unmet.needs, []).append(unmet)
         else:
             minor.append(unmet)
@@ -35,7 +37,7 @@ def requirements_are_met(env: Snapshot, matrix: Matrix) -> Findings:
     if vendor_image or len(unconfirmed) > _MOST_WARNINGS:
         minor = [unmet for name in unconfirmed for unmet in by_needed.pop(name)] + minor
     for group in by_needed.values():
-        yield _finding(sorted(group, key=lambda unmet: unmet.trial != "breaks"), env)
+        yield _finding(sorted(group, key=lambda unmet: unmet.trial != "breaks"), env, matrix)
     if minor:
         yield _note(minor, env)
 
@@ -62,6 +64,19 @@ def _has_gpu_twin(name: str, env: Snapshot, matrix: Matrix) -> bool:
     return name not in env.installed and any(twin in env.installed for row in rows for twin in row.packages)
 
 
+def _variant_of(name: str, env: Snapshot, matrix: Matrix) -> Package | None:
+    """What stands in for an absent package, as opencv-python-headless does. Installing that would overwrite it."""
+    if name in env.installed:
+        return None
+    marks = {row.word for row in matrix.rows(VariantWord)}
+
+    def unmarked(name: str) -> list[str]:
+        return [word for word in name.split("-") if word not in marks]
+
+    alike = (package for package in env.installed.values() if unmarked(package.name) == unmarked(name))
+    return next((package for package in alike if not any(package.needs(env.markers, on=name))), None)
+
+
 def _conflicting_pairs(env: Snapshot, matrix: Matrix) -> set[frozenset[str]]:
     versions = {name: version_of(env, name) for name in conflicting_packages(matrix)}
     holding = (row for row in conflicts(matrix) if row.covers(versions))
@@ -74,7 +89,7 @@ def _fails_to_link(unmet: Unmet, env: Snapshot) -> bool:
     return any(addon.name == unmet.package and addon.links_torch and addon.faults for addon in addons)
 
 
-def _finding(group: Sequence[Unmet], env: Snapshot) -> Finding:
+def _finding(group: Sequence[Unmet], env: Snapshot, matrix: Matrix) -> Finding:
     first = group[0]
     breaks = first.trial == "breaks"
     title = _stated(first, env)
@@ -89,14 +104,16 @@ def _finding(group: Sequence[Unmet], env: Snapshot) -> Finding:
         title,
         *evidence,
         *_lines(group[1:], env, "also"),
-        fix=_fix(group, env),
+        fix=_fix(group, env, matrix),
         subject=first.needs,
         severity="error" if breaks and first.in_stack else "warning",
     )
 
 
-def _fix(group: Sequence[Unmet], env: Snapshot) -> Fix:
+def _fix(group: Sequence[Unmet], env: Snapshot, matrix: Matrix) -> Fix:
     first = group[0]
+    if variant := _variant_of(first.needs, env, matrix):
+        return Fix("manual", f"{variant} has the same files: change its release, or replace it with {_shown(first)}")
     if first.needs == "torch":
         return Fix("manual", f"choose a build of torch that meets it: `envfix apply '{_shown(first)}'`")
     if any(Requirement(unmet.requirement).url for unmet in group):

@@ -1,13 +1,15 @@
 """The packages themselves, each imported in a process of its own, so that a failure names its cause."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from envfix.formats.top_modules import is_requested
 from envfix.model.dependencies import requirement_graph
 from envfix.model.imports import ImportResult
+from envfix.model.needs import Unmet
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import counted, listed
+from envfix.probes.blame import is_caused_by
 from envfix.probes.importing import import_packages, standing_on_frameworks
 from envfix.probes.runner import Outcome, ProbeRunner, ProbeSkipped, probe
 from envfix.problems.runtime import PROBE_CRASHED, PROBE_FAILED, PROBE_HUNG
@@ -18,7 +20,12 @@ _PROBLEMS = {"crashed": PROBE_CRASHED, "hung": PROBE_HUNG, "raised": PROBE_FAILE
 
 @probe("imports", gpu=False, quick=False)
 def wanted_packages_import(runner: ProbeRunner) -> Outcome:
-    results = _imported(runner, _wanted(runner))
+    wanted, needs = _wanted(runner), runner.env.unmet or ()
+    results = [
+        result
+        for result in _imported(runner, wanted | _lacking(runner))
+        if result.package in wanted or _is_broken_by_own_need(result, needs)
+    ]
     return _outcome(results, [result for result in results if result.failed])
 
 
@@ -41,6 +48,17 @@ def _wanted(runner: ProbeRunner) -> set[str]:
     return _in_scope(runner, asked_for.union(runner.scope.named, *standing_on_frameworks(env).values()))
 
 
+def _lacking(runner: ProbeRunner) -> set[str]:
+    """The packages with an unmet requirement. Others may load them late, as torch does sympy."""
+    names = {unmet.package for unmet in runner.env.unmet or ()}
+    return _in_scope(runner, names) if "imports" in runner.scope.probes else set()
+
+
+def _is_broken_by_own_need(result: ImportResult, needs: Sequence[Unmet]) -> bool:
+    own = (unmet for unmet in needs if unmet.package == result.package)
+    return result.failed and any(is_caused_by(result, unmet, needs) for unmet in own)
+
+
 def _compiled(runner: ProbeRunner) -> set[str]:
     linking = runner.env.linking
     return _in_scope(runner, set(linking.native)) if linking and "native" in runner.scope.probes else set()
@@ -59,7 +77,7 @@ def _imported(runner: ProbeRunner, names: Collection[str]) -> list[ImportResult]
         if runner.imported is None:
             runner.imported = import_packages(
                 runner.env,
-                sorted(_wanted(runner) | _compiled(runner)),
+                sorted(_wanted(runner) | _lacking(runner) | _compiled(runner)),
                 environ=runner.environ,
                 timeout=runner.timeout,
                 on_start=runner.adopt,
