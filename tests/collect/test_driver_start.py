@@ -4,6 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +61,24 @@ def test_closed_streams_and_ignored_children_change_nothing(venv, python, tmp_pa
     assert (
         doctor(venv, python, folder, "--json", preexec_fn=prepare).json == doctor(venv, python, folder, "--json").json
     )
+
+
+def test_nothing_outlives_a_doctor_that_gives_up_early(venv, tmp_path):
+    folder = driver_libraries(tmp_path / "driver", INIT="sleep(60)")
+    broken = tmp_path / "broken"
+    broken.write_text("#!/bin/sh\nsleep 1; exit 127\n")
+    broken.chmod(0o755)
+    assert doctor(venv, broken, folder).status == 2
+    assert doctor(venv, venv.python, folder, env={"ENVFIX_DRIVER_TIMEOUT": "1e2"}).status == 2
+    deadline = time.monotonic() + 10
+    while (left := processes_with(folder)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert left == []
+
+
+def processes_with(text):
+    found = []
+    for variables in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [variables.parent.name] if text.encode() in variables.read_bytes() else []
+    return found

@@ -25,9 +25,12 @@ class ForkedWork(Generic[T]):
     `work` must have no side effects: where forking is unsafe or the fork fails, `result` runs it in this process.
     """
 
-    def __init__(self, work: Callable[[], T], keep: Collection[int] = ()) -> None:
-        """`keep` holds the file descriptors that `work` reads; the fork closes all others."""
-        self._work, self._keep = work, keep
+    def __init__(self, work: Callable[[], T], keep: Collection[int] = (), *, group: bool = False) -> None:
+        """`keep` holds the file descriptors that `work` reads; the fork closes all others.
+
+        With `group`, the fork leads a process group, and whatever it has started ends with it.
+        """
+        self._work, self._keep, self._group = work, keep, group
         self._fork: tuple[int, BinaryIO] | None = None
 
     def __enter__(self) -> "ForkedWork[T]":
@@ -43,7 +46,11 @@ class ForkedWork(Generic[T]):
             source, sink = os.pipe()
             with open(sink, "wb") as answer:
                 reply = open(source, "rb")  # noqa: SIM115  (closed on exit)
-                if pid := os.fork():
+                pid = os.fork()
+                if self._group:
+                    with contextlib.suppress(OSError):
+                        os.setpgid(pid, 0)  # on both sides, since either may run first
+                if pid:
                     self._fork = pid, reply
                     return
                 try:
@@ -76,7 +83,7 @@ class ForkedWork(Generic[T]):
             pid, reply = self._fork
             reply.close()
             with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(-pid if self._group else pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 
 

@@ -44,7 +44,7 @@ def begin(queries: QueryProcesses) -> None:
         source, sink = os.pipe()
         first_answer = stack.enter_context(open(source, "rb"))
         with open(sink, "wb") as sender:
-            work = ForkedWork(lambda: _read(queries, sender), keep=[queries.interpreter.descriptor, sink])
+            work = ForkedWork(lambda: _read(queries, sender), keep=[queries.interpreter.descriptor, sink], group=True)
             stack.enter_context(work)
         if work.forked:
             _unclaimed[queries.interpreter] = HeadStart(work, first_answer)

@@ -4,6 +4,7 @@ This is the first thing that `doctor` does, so the module imports only what the 
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO
 
+_SIGKILL = 9  # `signal` is slow to import
 START = os.path.join(os.path.dirname(__file__), "programs", "start.py")
 DRIVER_TIMEOUT = 60.0
 """Without persistence mode, waking eight GPUs takes tens of seconds."""
@@ -44,6 +46,14 @@ class BareFork:
                 _run(python, program, str(timeout))
             finally:
                 os._exit(127)
+        atexit.register(self._kill)  # in case the command ends before a `Child` has taken it over
+
+    def _kill(self) -> None:
+        from contextlib import suppress
+
+        with suppress(ProcessLookupError):  # another thread may be waiting for it
+            if self.poll() is None:
+                os.kill(self.pid, _SIGKILL)
 
     def poll(self) -> int | None:
         if self._status is None:
