@@ -116,10 +116,14 @@ def test_a_hang_costs_only_its_own_package(venv, matrix, tmp_path):
 )
 def test_a_back_end_that_the_program_may_choose_itself_is_not_judged(venv, tmp_path, matrix, others, variables, status):
     torch_wheel(tmp_path, "2.6.0", "cu124")
-    make_wheel(tmp_path, "keras", "3", {"keras/__init__.py": "import tensorflow"})
+    choice = "import os; __import__(os.environ.get('KERAS_BACKEND', 'tensorflow'))"
+    make_wheel(tmp_path, "keras", "3", {"keras/__init__.py": choice})
+    make_wheel(tmp_path, "onboth", "1", {"onboth.py": "import keras, tensorflow"}, requires=["keras"])
     make_wheel(tmp_path, "onkeras", "1", {"onkeras.py": "import keras"}, requires=["keras"])
-    venv.force("keras", "onkeras", *others, links=tmp_path)
-    results = import_packages(collect(venv.path, matrix), ["keras", "onkeras"], environ={**os.environ, **variables})
+    venv.force("keras", "onkeras", "onboth", *others, links=tmp_path)
+    names = ["keras", "onkeras", "onboth"]
+    results = import_packages(collect(venv.path, matrix), names, environ={**os.environ, **variables})
+    assert results.pop("onboth").status == "raised"
     assert {result.status for result in results.values()} == {status}
     assert ("KERAS_BACKEND=torch" in results["keras"].cause) == (status == "skipped")
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -46,7 +45,7 @@ def _damage(reading: Reading) -> Iterator[Damage]:
         if not audited:
             continue
         found = {damage.package: damage for damage in audit_folder(packages, audited, reading.matrix)}
-        for package in audited if sys.platform == "linux" else ():
+        for package in audited if reading.env.host.glibc else ():
             if other := built_for_another(package, reading.python):
                 damage = found.get(package.name) or Damage(package.name, package.location)
                 found[package.name] = replace(damage, built_for=other)

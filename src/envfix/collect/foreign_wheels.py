@@ -3,30 +3,33 @@
 import platform
 import re
 
-from envfix.collect.binaries import TAGGED, libraries_of
 from envfix.formats.binary import contents_of
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package
 
-_TAG = re.compile(r"^Tag: [\w.]+-(cp3\d+t?)\w*-([\w.]+)", re.M)
+_TAG = re.compile(r"^Tag: [\w.]+-(cp3\d+t?|abi3)\w*-([\w.]+)", re.M)
+_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so,|\.pyd,")
 
 
 def built_for_another(package: Package, python: Interpreter) -> str:
-    """What it is for, such as "Python 3.10", if none of its extension modules can load here; otherwise empty.
+    """What it is for, such as "Python 3.10", if none of its extension modules can load on this glibc host, or else "".
 
     The tag and the modules must agree: some wheels are tagged wrongly, and some carry modules for many Pythons.
     """
-    tags = _TAG.findall(contents_of(f"{package.source}/WHEEL").decode(errors="replace"))
-    machine = platform.machine()
-    if not tags or any(abi == python.abi and f"linux_{machine}" in _without_libc(system) for abi, system in tags):
+    tags = _TAG.findall(_text(package, "WHEEL"))
+    own_system = [abi for abi, systems in tags if any(map(_is_this_system, systems.split(".")))]
+    if not tags or {python.abi, "abi3"} & set(own_system):
         return ""
-    modules = [match for path in libraries_of(package) if (match := TAGGED.search(path))]
-    own = f"cpython-{python.abi.removeprefix('cp')}-{machine}-linux"
-    if not modules or any(module[1] == "abi3" or module[1].startswith(own) for module in modules):
+    suffixes = set(_MODULE.findall(_text(package, "RECORD")))
+    own = f"cpython-{python.abi.removeprefix('cp')}-{platform.machine()}-linux-gnu"
+    if not suffixes or own in suffixes or (own_system and "abi3" in suffixes):
         return ""
-    abi, system = tags[0]
-    return system.partition(".")[0] if abi == python.abi else f"Python 3.{abi.removeprefix('cp3')}"
+    return f"Python 3.{own_system[0].removeprefix('cp3')}" if own_system else str(tags[0][1].partition(".")[0])
 
 
-def _without_libc(system: str) -> str:
-    return re.sub(r"linux(\d+|_\d+_\d+)", "linux", system)
+def _is_this_system(tag: str) -> bool:
+    return tag == "any" or (tag.startswith(("linux_", "manylinux")) and tag.endswith(f"_{platform.machine()}"))
+
+
+def _text(package: Package, name: str) -> str:
+    return contents_of(f"{package.source}/{name}").decode(errors="replace")

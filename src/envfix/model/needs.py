@@ -29,6 +29,8 @@ class Unmet:
     trial: Trial = "untried"
     error: str = ""
     """The import's own error."""
+    stand_in: str = ""
+    """Another build of the absent `needs`, which installing that would overwrite."""
 
     @property
     def requirement(self) -> str:

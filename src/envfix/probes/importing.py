@@ -39,8 +39,9 @@ def import_packages(
     again alone, so neither the fork nor the order can raise a false alarm.
     """
     assert env.python is not None
-    judge, children = _Judge(env, environ), _Children(on_start)
-    importer = Importer(env.python.executable, environ, timeout, children.add)
+    judge, children = _Judge(env), _Children(on_start)
+    python = env.python.executable
+    importer = Importer(python, environ, timeout, children.add)
     jobs = {name: _job(env, name) for name in names}
     results = {name: ImportResult(name, "skipped", message="it has no module to import") for name in jobs}
     groups = _by_framework(env, [job for job in jobs.values() if job.modules and hasattr(os, "fork")])
@@ -55,6 +56,14 @@ def import_packages(
         if not judge.result(jobs[name], failures).failed:
             results[name] = ImportResult(name, "passed")
 
+    def run_with_other_backend(name: str) -> None:
+        """A program may choose it in its first lines, so a package that then imports is not judged."""
+        if setting := _other_backend(env, results[name], environ):
+            chosen = Importer(python, {**environ, setting[0]: setting[1]}, timeout, children.add)
+            again = judge.result(jobs[name], chosen.failures([jobs[name]], ())[name])
+            unjudged = replace(results[name], status="skipped", message=f"it needs {'='.join(setting)}", at_fault="")
+            results[name] = again if again.failed else unjudged
+
     pool = ThreadPoolExecutor(cores)
     try:
         list(pool.map(lambda shared: run(groups[shared], shared, cores), groups))
@@ -62,10 +71,21 @@ def import_packages(
         list(pool.map(lambda job: run([job], (), 1), doubtful))
         dependants = _working_dependants(env, results)
         list(pool.map(run_after_dependant, dependants, dependants.values()))
+        list(pool.map(run_with_other_backend, [name for name in results if results[name].failed]))
     finally:
         children.stop()
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def _other_backend(env: Snapshot, failure: ImportResult, environ: Mapping[str, str]) -> tuple[str, str] | None:
+    """The variable and value that choose an installed back end, where the import missed the default one."""
+    for row in load_matrix().rows(BackendVariable):
+        lacks_default = failure.absent and failure.wanted.partition(".")[0] == row.default
+        installed = [name for name in row.others if name in env.installed]
+        if row.package == failure.at_fault and lacks_default and installed and row.variable not in environ:
+            return row.variable, installed[0]
+    return None
 
 
 def _doubtful(group: Sequence[ImportJob], results: Mapping[str, ImportResult]) -> list[ImportJob]:
@@ -169,17 +189,14 @@ class _Children:
 class _Judge:
     """Tells a fault of the environment from a package that wants something optional."""
 
-    def __init__(self, env: Snapshot, environ: Mapping[str, str]) -> None:
-        self._env, self._environ = env, environ
+    def __init__(self, env: Snapshot) -> None:
+        self._env = env
 
     def result(self, job: ImportJob, failures: Sequence[ImportResult]) -> ImportResult:
         named = [
             replace(failure, at_fault=self._owner(failure.raised_in), provider=self._owner(failure.wanted))
             for failure in failures
         ]
-        for failure in named:
-            if setting := self._backend_to_choose(failure):
-                return replace(failure, status="skipped", message=f"it needs {setting}", at_fault="")
         faults = [failure for failure in named if not self._is_excused(job, failure)]
         if set(job.modules) - {"torch", *(failure.module for failure in named)}:  # some of the package works
             faults = [fault for fault in faults if fault.module not in job.parts]
@@ -196,15 +213,6 @@ class _Judge:
         while module and module not in self._owners:
             module = module.rpartition(".")[0]
         return self._owners[module] if module else ""
-
-    def _backend_to_choose(self, failure: ImportResult) -> str:
-        """The variable that a program may set itself, where only a default back end is missing."""
-        for row in load_matrix().rows(BackendVariable):
-            lacks_default = failure.absent and failure.wanted.partition(".")[0] == row.default
-            installed = [name for name in row.others if name in self._env.installed]
-            if row.package == failure.at_fault and lacks_default and installed and row.variable not in self._environ:
-                return f"{row.variable}={installed[0]}"
-        return ""
 
     def _is_excused(self, job: ImportJob, failure: ImportResult) -> bool:
         if failure.status != "raised":

@@ -12,6 +12,7 @@ from kit.wheels import make_wheel
 
 ID = "wheel-for-other-python"
 OWN, MACHINE = f"3{sys.version_info.minor}", platform.machine()
+MUSL = f"musllinux_1_2_{MACHINE}"
 OWN_MODULE, OLD_MODULE = (f"core.cpython-{abi}-{MACHINE}-linux-gnu.so" for abi in (OWN, "39"))
 OWN_TAG, OLD_TAG = (f"cp{abi}-cp{abi}-manylinux_2_17_{MACHINE}.manylinux2014_{MACHINE}" for abi in (OWN, "39"))
 
@@ -37,6 +38,10 @@ def titles(venv):
         (OLD_TAG, [OLD_MODULE], "Python 3.9"),
         (f"cp{OWN}-cp{OWN}-macosx_11_0_arm64", [f"core.cpython-{OWN}-darwin.so"], "macosx_11_0_arm64"),
         (f"cp{OWN}-cp{OWN}-linux_s390x", [f"core.cpython-{OWN}-s390x-linux-gnu.so"], "linux_s390x"),
+        (f"cp{OWN}-cp{OWN}-{MUSL}", [OWN_MODULE.replace("gnu", "musl")], MUSL),
+        (f"cp{OWN}-cp{OWN}-win_amd64", [f"core.cp{OWN}-win_amd64.pyd"], "win_amd64"),
+        ("cp38-abi3-manylinux2014_s390x", ["core.abi3.so"], "manylinux2014_s390x"),
+        (f"cp38-abi3-manylinux2014_{MACHINE}", ["core.abi3.so"], None),
         (OWN_TAG, [OWN_MODULE], None),
         (OLD_TAG, [OLD_MODULE, OWN_MODULE], None),
         (OLD_TAG, [OLD_MODULE, "core.abi3.so"], None),

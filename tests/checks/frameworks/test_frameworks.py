@@ -267,10 +267,14 @@ def test_a_plugin_that_leaves_does_not_take_the_others_cudnn_along(tmp_path):
         ("solver-cpu", "solver-gpu", None),
         ("solver", "solver-headless", None),
         ("solver-gpu", "unrelated", None),
+        ("pure-gpu", "pure", None),
     ],
 )
 def test_a_cpu_build_over_an_unlisted_gpu_build(tmp_path, first, second, severity):
-    wheels = (make_wheel(tmp_path, name, "1.0", {"solver/__init__.py": f"# {name}"}) for name in (first, second))
+    compiled = {} if first == "pure-gpu" else {"solver/_core.abi3.so": library("_core.abi3.so")}
+    wheels = (
+        make_wheel(tmp_path, name, "1", {"solver/__init__.py": f"# {name}", **compiled}) for name in (first, second)
+    )
     expected = [(severity, [f"remove {second}", f"reinstall {first}"])] if severity else []
     assert [(finding.severity, intents(finding)) for finding in collisions(installed(tmp_path, *wheels))] == expected
 

@@ -117,7 +117,9 @@ def test_what_still_imports_is_a_warning_and_what_is_outside_the_stack_a_note(ve
     assert [line.text for line in note.evidence] == ["linter 1.0 needs hub>=1, but hub 0.9 is installed"]
 
 
-def test_outside_the_stack_a_broken_import_is_a_warning_and_a_good_one_is_tried_once(venv, links, tmp_path):
+def test_outside_the_stack_a_broken_import_is_a_warning_and_a_good_one_is_tried_once(
+    venv, links, tmp_path, monkeypatch
+):
     count = tmp_path / "count"
     module_wheel(links, "audio", "1.0", "from hub import download", ["hub<1"])
     module_wheel(links, "linter", "1.0", f"open({str(count)!r}, 'a').write('.')", ["typing-extensions<4.6"])
@@ -129,19 +131,33 @@ def test_outside_the_stack_a_broken_import_is_a_warning_and_a_good_one_is_tried_
     venv.force("hub==0.9", links=links)
     assert [finding.severity for finding in told(venv)] == ["note"]
     assert count.read_text() == ".."
+    monkeypatch.setenv("LINTER_IMPLEMENTATION", "python")
+    told(venv)
+    assert count.read_text() == "..."
 
 
 @pytest.mark.parametrize(
-    ("other", "requires", "code", "severity", "kind"),
+    ("code", "blamed"), [("raise ImportError('no display')", set()), ("import PIL", {"pillow"}), ("import hub", set())]
+)
+def test_a_failure_that_names_no_need_must_fit_its_kind(venv, links, code, blamed):
+    requires = ["pillow", "hub>=1"] if "display" not in code else ["pillow"]
+    module_wheel(links, "scanner", "1.0", code, requires)
+    venv.force("scanner", "hub==0.9", links=links)
+    assert {finding.subject for finding in told(venv) if finding.severity != "note"} == blamed
+
+
+@pytest.mark.parametrize(
+    ("other", "module", "code", "severity", "kind"),
     [
-        ("hub-headless", [], "download = 1", "note", "manual"),
-        ("hub-headless", [], "", "error", "manual"),
-        ("hub-contrib", ["hub"], "download = 1", "warning", "confirm"),
-        ("hub-tools", [], "download = 1", "warning", "confirm"),
+        ("hub-headless", "hub", "download = 1", "note", "manual"),
+        ("hub-gpu-cu12", "hub", "download = 1", "note", "manual"),
+        ("hub-headless", "hub", "", "error", "manual"),
+        ("hub-binary", "hub_binary", "", "error", "confirm"),
+        ("hub-tools", "hub", "download = 1", "warning", "confirm"),
     ],
 )
-def test_another_build_of_a_missing_package_is_not_overwritten(venv, links, other, requires, code, severity, kind):
-    make_wheel(links, other, "1.0", {"hub/__init__.py": code}, requires=requires)
+def test_another_build_of_a_missing_package_is_not_overwritten(venv, links, other, module, code, severity, kind):
+    make_wheel(links, other, "1.0", {f"{module}/__init__.py": code})
     module_wheel(links, "trainer", "1.0", "from hub import download", ["torch", "hub"])
     module_wheel(links, "plots", "1.0")
     venv.force("torch", "typing-extensions", "trainer", other, links=links)

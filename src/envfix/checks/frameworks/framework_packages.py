@@ -113,7 +113,7 @@ def _under_cpu_build(env: Snapshot, framework: Framework, package: Package) -> F
 
 
 def _unlisted_under_cpu_builds(env: Snapshot, matrix: Matrix) -> Findings:
-    """A CPU build shares the first word of the GPU build's name, and has replaced modules or libraries of it."""
+    """A CPU build shares the first word of a compiled GPU build's name, and has replaced modules or libraries of it."""
     for damage in env.files.damage if env.files else ():
         package = env.installed.get(damage.package)
         if package is None or in_gpu_stack(package.name) or framework_of(matrix, package.name):
@@ -121,7 +121,8 @@ def _unlisted_under_cpu_builds(env: Snapshot, matrix: Matrix) -> Findings:
         for overwrite in damage.overwritten:
             is_twin = overwrite.by in env.installed and overwrite.by.split("-")[0] == package.name.split("-")[0]
             has_code = any(path.endswith(".py") or is_library(path) for path in overwrite.paths)
-            if is_twin and has_code and _takes_gpu_away(env, overwrite.by, package.name):
+            is_compiled = any(map(is_library, overwrite.paths)) or (env.linking and package.name in env.linking.native)
+            if is_twin and has_code and is_compiled and _takes_gpu_away(env, overwrite.by, package.name):
                 yield _runs_on_cpu(env, package, overwrite.by, "it", only_for_gpu=is_named_for_gpu(package.name))
 
 

@@ -57,11 +57,12 @@ def addons_fit(env: Snapshot, matrix: Matrix) -> Findings:
 
 
 def _reported_by_another_check(env: Snapshot, matrix: Matrix, package: Package, addon: Addon) -> bool:
-    shadows = env.files.shadows if env.files else ()
+    shadows, damages = (env.files.shadows, env.files.damage) if env.files else ((), ())
     return (
         companion_fault(env, matrix, package) is not None
         or (package.name == "deepspeed" and any(prebuilt_ops_suit_torch.run(env, matrix)))
         or any({"torch", package.name} & set(shadow.packages) for shadow in shadows)
+        or any(damage.package == package.name and damage.built_for for damage in damages)
         or any(damaged_install(env, fault.library) for fault in addon.faults)
     )
 

@@ -8,11 +8,9 @@ from envfix.checks.engine import Findings, check
 from envfix.checks.toolchain.circumstances import version_of
 from envfix.matrix.conflicts import conflicting_packages, conflicts
 from envfix.matrix.frameworks import Framework
-from envfix.matrix.needs import VariantWord
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Finding, Fix, Intent
 from envfix.model.needs import Unmet
-from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
 from envfix.model.versions import parse_version
@@ -28,7 +26,7 @@ def requirements_are_met(env: Snapshot, matrix: Matrix) -> Findings:
     by_needed: dict[str, list[Unmet]] = {}
     minor: list[Unmet] = []
     for unmet in _untold(env, matrix):
-        if unmet.trial == "breaks" or (unmet.in_stack and not _variant_of(unmet.needs, env, matrix)):
+        if unmet.trial == "breaks" or (unmet.in_stack and not unmet.stand_in):
             by_needed.setdefault(unmet.needs, []).append(unmet)
         else:
             minor.append(unmet)
@@ -37,7 +35,7 @@ def requirements_are_met(env: Snapshot, matrix: Matrix) -> Findings:
     if vendor_image or len(unconfirmed) > _MOST_WARNINGS:
         minor = [unmet for name in unconfirmed for unmet in by_needed.pop(name)] + minor
     for group in by_needed.values():
-        yield _finding(sorted(group, key=lambda unmet: unmet.trial != "breaks"), env, matrix)
+        yield _finding(sorted(group, key=lambda unmet: unmet.trial != "breaks"), env)
     if minor:
         yield _note(minor, env)
 
@@ -64,19 +62,6 @@ def _has_gpu_twin(name: str, env: Snapshot, matrix: Matrix) -> bool:
     return name not in env.installed and any(twin in env.installed for row in rows for twin in row.packages)
 
 
-def _variant_of(name: str, env: Snapshot, matrix: Matrix) -> Package | None:
-    """What stands in for an absent package, as opencv-python-headless does. Installing that would overwrite it."""
-    if name in env.installed:
-        return None
-    marks = {row.word for row in matrix.rows(VariantWord)}
-
-    def unmarked(name: str) -> list[str]:
-        return [word for word in name.split("-") if word not in marks]
-
-    alike = (package for package in env.installed.values() if unmarked(package.name) == unmarked(name))
-    return next((package for package in alike if not any(package.needs(env.markers, on=name))), None)
-
-
 def _conflicting_pairs(env: Snapshot, matrix: Matrix) -> set[frozenset[str]]:
     versions = {name: version_of(env, name) for name in conflicting_packages(matrix)}
     holding = (row for row in conflicts(matrix) if row.covers(versions))
@@ -89,7 +74,7 @@ def _fails_to_link(unmet: Unmet, env: Snapshot) -> bool:
     return any(addon.name == unmet.package and addon.links_torch and addon.faults for addon in addons)
 
 
-def _finding(group: Sequence[Unmet], env: Snapshot, matrix: Matrix) -> Finding:
+def _finding(group: Sequence[Unmet], env: Snapshot) -> Finding:
     first = group[0]
     breaks = first.trial == "breaks"
     title = _stated(first, env)
@@ -104,15 +89,15 @@ def _finding(group: Sequence[Unmet], env: Snapshot, matrix: Matrix) -> Finding:
         title,
         *evidence,
         *_lines(group[1:], env, "also"),
-        fix=_fix(group, env, matrix),
+        fix=_fix(group, env),
         subject=first.needs,
         severity="error" if breaks and first.in_stack else "warning",
     )
 
 
-def _fix(group: Sequence[Unmet], env: Snapshot, matrix: Matrix) -> Fix:
+def _fix(group: Sequence[Unmet], env: Snapshot) -> Fix:
     first = group[0]
-    if variant := _variant_of(first.needs, env, matrix):
+    if variant := env.installed.get(first.stand_in):
         return Fix("manual", f"{variant} has the same files: change its release, or replace it with {_shown(first)}")
     if first.needs == "torch":
         return Fix("manual", f"choose a build of torch that meets it: `envfix apply '{_shown(first)}'`")
@@ -167,6 +152,8 @@ def _need(unmet: Unmet, env: Snapshot) -> str:
     found = env.installed.get(unmet.needs)
     through = f" through {unmet.through}" if unmet.through else ""
     state = f"but {found} is installed" if found else "which is not installed"
+    if not found and unmet.stand_in in env.installed:
+        state = f"and has {env.installed[unmet.stand_in]} in its place"
     return f"needs {_shown(unmet)}{through}, {state}"
 
 

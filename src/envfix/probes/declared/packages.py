@@ -1,12 +1,11 @@
 """The packages themselves, each imported in a process of its own, so that a failure names its cause."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from envfix.formats.top_modules import is_requested
 from envfix.model.dependencies import requirement_graph
 from envfix.model.imports import ImportResult
-from envfix.model.needs import Unmet
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import counted, listed
 from envfix.probes.blame import is_caused_by
@@ -20,11 +19,11 @@ _PROBLEMS = {"crashed": PROBE_CRASHED, "hung": PROBE_HUNG, "raised": PROBE_FAILE
 
 @probe("imports", gpu=False, quick=False)
 def wanted_packages_import(runner: ProbeRunner) -> Outcome:
-    wanted, needs = _wanted(runner), runner.env.unmet or ()
+    wanted = _wanted(runner)
     results = [
         result
         for result in _imported(runner, wanted | _lacking(runner))
-        if result.package in wanted or _is_broken_by_own_need(result, needs)
+        if result.package in wanted or _is_broken_by_own_need(result, runner.env)
     ]
     return _outcome(results, [result for result in results if result.failed])
 
@@ -54,9 +53,10 @@ def _lacking(runner: ProbeRunner) -> set[str]:
     return _in_scope(runner, names) if "imports" in runner.scope.probes else set()
 
 
-def _is_broken_by_own_need(result: ImportResult, needs: Sequence[Unmet]) -> bool:
+def _is_broken_by_own_need(result: ImportResult, env: Snapshot) -> bool:
+    needs = env.unmet or ()
     own = (unmet for unmet in needs if unmet.package == result.package)
-    return result.failed and any(is_caused_by(result, unmet, needs) for unmet in own)
+    return result.failed and any(is_caused_by(result, unmet, needs, env.installed) for unmet in own)
 
 
 def _compiled(runner: ProbeRunner) -> set[str]:
