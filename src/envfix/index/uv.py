@@ -37,6 +37,12 @@ class BuildError(WorkError):
         return (failed[1], failed[2]) if failed else None
 
     @property
+    def package(self) -> str | None:
+        """Its name, wherever it came from."""
+        failed = re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==| @ )", self.output)
+        return failed[1] if failed else None
+
+    @property
     def cause(self) -> str:
         """The line of the build's output that says why it failed."""
         if "torch<0" in self.output:

@@ -1,6 +1,7 @@
 """Resolves dependencies around sources that would give their metadata only when built against torch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.version import Version
@@ -10,12 +11,13 @@ from envfix.index.closure import Query, Resolved, close
 from envfix.index.sdists import at_url, inspected, published
 from envfix.index.settings import IndexSettings
 from envfix.index.uv import BuildError
-from envfix.model.errors import InputError
-from envfix.model.packages import Package, parse_requirement
+from envfix.model.errors import EnvfixError, InputError
+from envfix.model.packages import Package, parse_requirement, requirement_name
 from envfix.model.plan import Artifact
 from envfix.model.snapshot import Snapshot
 
 _RELEASES_READ = 25
+_DEFAULT_TOOLS = ("setuptools", "wheel", "packaging")
 
 
 class Unbuilt:
@@ -25,6 +27,8 @@ class Unbuilt:
         self._env, self._settings = env, settings
         self._by_url: dict[str, tuple[Artifact, Source] | None] = {}
         self._releases: dict[tuple[str, Version], tuple[Artifact, Source]] = {}
+        self._named_by_url: dict[str, Source] = {}
+        self._withheld: set[str] = set()
 
     def source_of(self, artifact: Artifact, name: str) -> tuple[Artifact, Source]:
         known = (
@@ -54,13 +58,14 @@ class Unbuilt:
         while True:
             offered = {key: entry for key, entry in self._releases.items() if key not in taken} | direct
             stand_ins = [_stand_in(*key, source) for key, (_, source) in offered.items()]
+            shown = [package for package in installed if package.name not in self._withheld]
+            held = {package.name: package.release for package in installed if package.release}
+            asked = replace(query, roots=roots, installed=[*stand_ins, *shown], preferred={**query.preferred, **held})
             try:
-                answer = close(
-                    replace(query, roots=roots, installed=[*stand_ins, *installed]), self._env, self._settings
-                )
+                answer = close(asked, self._env, self._settings)
                 break
             except BuildError as error:
-                if not self._read_instead(error):
+                if not (self._read_instead(error) or self._withhold_tools(error, installed)):
                     raise
         for (name, version), (artifact, _) in offered.items():
             if name in answer and answer[name].version == version:
@@ -73,6 +78,8 @@ class Unbuilt:
             if root and root.url and root.url not in self._by_url:
                 self._by_url[root.url] = at_url(root.name, root.url, self._settings)
             found = self._by_url[root.url] if root and root.url else None
+            if root and found:
+                self._named_by_url[root.name] = found[1]
             if root is None or found is None or not (found[0].commit or found[1].uses_torch):
                 yield line
                 continue
@@ -81,6 +88,26 @@ class Unbuilt:
                 raise InputError(f"the source of {root.name} does not state its version", hint)
             direct[root.name, Version(found[1].version)] = found
             yield f"{root.name}[{','.join(sorted(root.extras))}]==={found[1].version}"
+
+    def _withhold_tools(self, error: BuildError, installed: Sequence[Package]) -> bool:
+        """Stop showing uv the installed packages that the failed build needs, and say whether there were any.
+
+        They are offered as wheels of metadata only, and uv takes those for its builds too.
+        """
+        if not installed or (source := self._source_that_failed(error)) is None:
+            return False
+        tools = {*_DEFAULT_TOOLS, *map(requirement_name, source.build_requires)}
+        with suppress(EnvfixError):
+            tools |= close(Query(source.build_requires, excludes=["torch"]), self._env, self._settings).keys()
+        new = {package.name for package in installed} & tools - self._withheld
+        self._withheld |= new
+        return bool(new)
+
+    def _source_that_failed(self, error: BuildError) -> Source | None:
+        if error.release is None or self._env.python is None:
+            return self._named_by_url.get(error.package or "")
+        artifact, _ = published(*error.release, self._env.python, self._settings)
+        return inspected(artifact, error.release[0], self._settings)[1] if artifact else None
 
     def _read_instead(self, error: BuildError) -> bool:
         """Read the source that uv failed to build, and say whether it uses torch. Other failures recur at `apply`."""
