@@ -17,6 +17,8 @@ class AddonRecipe(Row):
     oldest_gpu: Capability | None = None
     optional: bool = False
     """It imports and mostly works without its binaries."""
+    wheels_only: bool = False
+    """PyPI has no source of its current releases to compile."""
     idle_beside_torch: SpecifierSet | None = None
     """The releases of torch beside which it loads none of its binaries."""
 

@@ -12,10 +12,12 @@ import envfix
 from envfix.matrix.addons import is_idle
 from envfix.matrix.gpus import parse_gpu
 from envfix.matrix.loading import load_matrix
+from envfix.model.arch import Arch
+from envfix.model.libraries import Addon, Linking
 from envfix.model.packages import Torch
 from kit import linked
 from kit.linked import TORCH_CALL, after, c10, cudart, examine, fatbin_source, faults, library, write
-from kit.scenarios import findings
+from kit.scenarios import findings, package, scenario
 from kit.venvs import Venv
 from kit.wheels import make_wheel
 
@@ -276,3 +278,11 @@ def test_a_library_that_the_environment_lacks_is_a_warning_for_a_described_targe
     venv = small("lonely", {"lonely/_C.so": binary})
     report = envfix.doctor(envfix.Target(python=venv.path, gpus=["H100"], driver="580"))
     assert ("warning", "addon-library-missing") in faults(report)
+
+
+@pytest.mark.parametrize(("name", "compiles"), [("torchtext", False), ("fast", True)])
+def test_no_command_compiles_what_has_no_source(name, compiles):
+    env = scenario("2.6.0+cu124", "H100", "580.65.06", package(f"{name} 0.18.0"))
+    addon = Addon(name, links_torch=True, archs=(Arch.parse("sm_70"),))
+    (finding,) = [found for found in findings(replace(env, linking=Linking(addons=(addon,)))) if found.subject == name]
+    assert bool(finding.fix.commands) == compiles

@@ -198,6 +198,9 @@ def _rebuild(env: Snapshot, matrix: Matrix, package: Package, addon: Addon) -> F
     if not addon.links_torch and package.origin == "index" and _PUBLISHED_VARIANT.search(name):
         cuda = f"CUDA {torch.cuda.major}" if torch and torch.cuda else "this machine"
         return Fix("manual", f"install a release or variant of {name} for {cuda} and this GPU")
+    row = recipe(matrix, name)
+    if row and row.wheels_only and package.origin == "index":
+        return Fix("manual", f"install the release of {name} for {target}, or the torch that {package} was built for")
     command = _compile_command(env, matrix, package, addon)
     toolkit = f", with the nvcc of CUDA {torch.cuda.major}" if torch and torch.cuda and addon.archs != () else ""
     return Fix("manual", f"install a build of {name} for {target}, or compile it here{toolkit}", (command,))
