@@ -109,6 +109,8 @@ def _show_broken(screen: Screen, applied: Applied) -> None:
     }
     for name, cause in broken.items():
         screen.hanging(("Still broken: ", "bold red"), f"{name} does not import: {cause}", indent=2)
+    if broken:
+        screen.line("`envfix fix -- YOUR COMMAND` searches for a cure by experiment.")
 
 
 def _verdict(applied: Applied) -> str:

@@ -135,3 +135,10 @@ def exact_pin(requirement: Requirement) -> Version | None:
         clause.version.removesuffix(".*") for clause in requirement.specifier if clause.operator in ("==", "===", "~=")
     ]
     return parse_version(pins[0]) if pins else None
+
+
+def is_below(version: Version, requirement: Requirement) -> bool:
+    """Whether the version is too old for the requirement, and not too new."""
+    clauses = (clause for clause in requirement.specifier if clause.operator in (">", ">=", "==", "~="))
+    floors = filter(None, (parse_version(clause.version.removesuffix(".*")) for clause in clauses))
+    return any(version < floor for floor in floors)

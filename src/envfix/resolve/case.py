@@ -85,10 +85,19 @@ class Case:
         ]
         self.spent_cures: frozenset[Requirement] = frozenset()
         """Cures of known conflicts that the search has tried already."""
-        self.findings = diagnose(fleet, matrix, ignore=wanted.ignore, free=wanted.free).of("error", "warning")
+        found = diagnose(fleet, matrix, ignore=wanted.ignore, free=wanted.free).of("error", "warning")
+        self.findings = tuple(finding for finding in found if not self._keeps_unwanted_release(finding))
         self.fixable = [finding for finding in self.findings if finding.fix and finding.fix.lasts]
         self.foreseeable = {finding.key for finding in self.judge([], self.env.torch)}
         """The keys of the findings for which `judge` can tell whether a change cures them."""
+
+    def _keeps_unwanted_release(self, finding: Finding) -> bool:
+        """Whether the fix only adds an extra to an installed release that the request replaces."""
+        package = self.env.installed.get(finding.subject)
+        intents = finding.fix.packages if finding.fix else ()
+        if package is None or not any(intent.specifier.endswith(f"]=={package.version}") for intent in intents):
+            return False
+        return not self.allowed(package.name).contains(package.version, prereleases=True)
 
     def _open_requirements(self) -> Iterator[Requirement]:
         """Yield the requirements that apply here, except those on packages that envfix may not replace."""

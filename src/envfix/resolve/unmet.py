@@ -1,12 +1,16 @@
 """Cures unmet requirements on top of the rest of a plan. One that cannot be cured never stands in the plan's way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
+from envfix.index.uv import BuildError
 from envfix.model.errors import InputError, NoSolutionError
 from envfix.model.findings import Finding, Fix, Intent
-from envfix.model.packages import requirement_name
+from envfix.model.packages import is_below, requirement_name
+from envfix.model.versions import parse_version
 from envfix.problems.needs import REQUIREMENT_UNMET
 from envfix.problems.toolchain import NINJA_MISSING, SETUPTOOLS_MISSING
 from envfix.resolve.attempt import Solution
@@ -22,7 +26,8 @@ def solve_with_requirements_met(case: Case, solve_rest: Callable[[Case], Solutio
     # A package that has to move goes first: its own requirements may then be others.
     moving = {finding.subject for finding in unmet}
     for finding in sorted(unmet, key=lambda finding: moving.issuperset(map(_asking, _advised(finding)))):
-        if best := _smallest_cure(finding, case, solution):
+        best = _smallest_cure(finding, _cures(finding, case, solution), case, solution)
+        if best := best or _smallest_cure(finding, _going_back(finding, case, solution), case, solution):
             case, solution = best
         else:
             note = f"no release of {finding.subject}, or of what needs it, was found that suits the rest"
@@ -56,17 +61,21 @@ def _fixing(case: Case, findings: list[Finding]) -> Case:
     return other
 
 
-def _smallest_cure(finding: Finding, case: Case, before: Solution) -> tuple[Case, Solution] | None:
+def _smallest_cure(
+    finding: Finding, cures: Iterable[tuple[Intent, ...]], case: Case, before: Solution
+) -> tuple[Case, Solution] | None:
     solved: list[tuple[Case, Solution]] = []
-    for intents in _cures(finding, case, before):
+    for intents in cures:
         cure = replace(finding, fix=Fix("confirm", "", packages=intents))
         trial = _fixing(case, [*case.fixable, cure])
         trial.findings = tuple(cure if other == finding else other for other in case.findings)
         try:
             solution = solve(trial) if intents else before
-        except (NoSolutionError, InputError):
+        except (NoSolutionError, InputError, BuildError):
             continue
         if solution.torch != before.torch or _broken_by(solution, case) - _broken_by(before, case):
+            continue
+        if _prereleases(solution) - _prereleases(before) and not case.settings.prereleases:
             continue
         solved.append((trial, solution))
         if _replaced(solution) - _replaced(before) <= {finding.subject}:
@@ -81,6 +90,16 @@ def _cures(finding: Finding, case: Case, before: Solution) -> Iterator[tuple[Int
     yield intents
     if finding.subject in case.env.installed and _may_move(intents, case):
         yield tuple(Intent("require", _asking(intent), _later(intent)) for intent in intents)
+
+
+def _going_back(finding: Finding, case: Case, before: Solution) -> Iterator[tuple[Intent, ...]]:
+    """The last resort where what is needed is too old and cannot move: earlier releases of what needs it."""
+    held, intents = case.env.installed.get(finding.subject), _advised(finding)
+    if held is None or held.release is None or held.name in _replaced(before) or not _may_move(intents, case):
+        return
+    if all(is_below(held.release, Requirement(held.name + intent.specifier)) for intent in intents):
+        earlier = (Intent("require", _asking(intent), _later(intent).replace(">", "<")) for intent in intents)
+        yield (*earlier, Intent("require", held.name, f"=={held.release}"))
 
 
 def _advised(finding: Finding) -> tuple[Intent, ...]:
@@ -102,6 +121,14 @@ def _may_move(intents: Sequence[Intent], case: Case) -> bool:
 
 def _replaced(solution: Solution) -> set[str]:
     return {change.name for change in solution.changes if change.action in ("replace", "remove")}
+
+
+def _prereleases(solution: Solution) -> set[str]:
+    """The packages that go from a final release to one that is not. uv takes those where nothing else is later."""
+    moves = (
+        (change.name, parse_version(change.old or ""), parse_version(change.new or "")) for change in solution.changes
+    )
+    return {name for name, old, new in moves if old and new and new.is_prerelease and not old.is_prerelease}
 
 
 def _broken_by(solution: Solution, case: Case) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from envfix.checks.cuda_users import cuda_users
+from envfix.checks.frameworks.remedies import is_dependency
 from envfix.model.findings import Evidence, Finding, Gap, Report, Verdict, VerdictStatus
 from envfix.model.snapshot import Fleet, Snapshot
 from envfix.model.text import counted, listed
@@ -112,14 +113,14 @@ def _package_gaps(env: Snapshot) -> Iterator[Gap]:
 
 
 def _framework_gaps(env: Snapshot, report: Report) -> Iterator[Gap]:
-    """Without torch, the main question is about the other users of CUDA, so a doubt on those is a gap."""
-    if env.torch or not env.gpus:
+    """A doubt on another user of CUDA is a gap, unless that only came as a dependency beside torch."""
+    if not env.gpus:
         return
     users, remedy = cuda_users(env), "run `envfix verify` on the target"
-    if users and not any(user.major or user.archs for user in users):
+    if not env.torch and users and not any(user.major or user.archs for user in users):
         yield Gap("undecided", listed([user.label for user in users]), "no CUDA release was seen in its files", remedy)
     for finding in report.of("note") if env.origin != "live" else ():
-        if finding.id == FRAMEWORK_LIBRARY_MISSING.id:
+        if finding.id == FRAMEWORK_LIBRARY_MISSING.id and not (env.torch and is_dependency(env, finding.subject)):
             yield Gap("undecided", finding.subject, "it needs CUDA libraries from the target's system", remedy)
 
 

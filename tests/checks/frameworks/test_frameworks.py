@@ -11,7 +11,7 @@ from envfix.matrix.loading import load_matrix
 from kit.linked import after, cudnn, fatbin_source, library, nvidia_wheel, write
 from kit.scenarios import findings, package, scenario
 from kit.venvs import Venv
-from kit.wheels import make_wheel
+from kit.wheels import make_wheel, torch_wheel
 
 pytestmark = pytest.mark.usefixtures("no_driver")
 CUBLAS = {"libcublas.so.12": library("libcublas.so.12")}
@@ -297,6 +297,27 @@ def test_a_file_with_an_unlisted_package_for_a_cuda_major_is_not_passed(tmp_path
     (tmp_path / "requirements.txt").write_text(f"torch==2.6.0\n{line}\n")
     target = envfix.Target(gpus=["H100@550"], python_version="3.12")
     assert envfix.doctor(target, requirement_files=[tmp_path / "requirements.txt"]).verdict.status == "unchecked"
+
+
+def test_the_request_wins_over_a_fix_that_adds_an_extra_to_the_installed_release(tmp_path):
+    make_wheel(tmp_path, "onnxruntime-gpu", "1.22.0")
+    venv = installed(tmp_path, onnxruntime_gpu(tmp_path, **CUBLAS))
+    target = envfix.Target(python=venv.path, gpus=["H100@580"])
+    assert "require onnxruntime-gpu[cuda,cudnn]==1.23.2" in intents(envfix.doctor(target).findings[0])
+    indexes = envfix.Indexes(find_links=[str(tmp_path)], offline=True, torch_index="none")
+    plan = envfix.plan(envfix.Request(requirements=["onnxruntime-gpu<1.23"]), target, indexes)
+    assert [(change.name, change.new) for change in plan.packages] == [("onnxruntime-gpu", "1.22.0")]
+
+
+def test_libraries_left_to_the_target_are_a_gap_beside_torch_unless_a_dependency_needs_them(tmp_path):
+    cudnn8 = {"libcudnn.so.8": library("libcudnn.so.8")}
+    files = {"solver/_C.so": library("_C.so", needs=(*CUBLAS.items(), *cudnn8.items()))}
+    wheels = torch_wheel(tmp_path, "2.6.0", "cu124"), make_wheel(tmp_path, "solver", "1.0", files)
+    venv = installed(tmp_path, *wheels)
+    target = envfix.Target(python=venv.path, gpus=["H100@580"])
+    assert [gap.what for gap in envfix.doctor(target).verdict.gaps] == ["solver"]
+    venv.force(make_wheel(tmp_path, "viewer", "1.0", requires=["solver"]), links=tmp_path)
+    assert envfix.doctor(target).verdict.gaps == ()
 
 
 @pytest.mark.large

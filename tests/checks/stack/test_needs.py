@@ -14,6 +14,7 @@ from envfix.collect.requirements import evidently_met
 from envfix.model.needs import Unmet
 from envfix.workflows.explain import explain_text
 from kit.scenarios import findings, package, scenario
+from kit.sources import RECORDING, make_sdist
 from kit.wheels import TORCH_INIT, make_wheel, torch_wheel
 
 ID = "requirement-unmet"
@@ -95,6 +96,51 @@ def test_a_lazy_package_is_touched_and_the_smaller_cure_is_taken(venv, links):
     module_wheel(links, "datasets", "2.0", requires=["hub>=1"])
     venv.force("datasets", links=links)
     assert planned(venv, links) == ({"transformers": "5.0"}, [])
+
+
+def test_a_source_is_read_although_its_build_tool_is_installed(venv, links, monkeypatch):
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+    module_wheel(links, "builder", "1.0", "from hub import download as READY", ["hub==0.9"])
+    make_sdist(links, "grammar", "1.0", "from builder import READY\n" + RECORDING, build_requires=["builder"])
+    make_sdist(links, "hopeless", "1.0", "from builder import READY\n1 / 0", build_requires=["builder"])
+    venv.force("builder", "hub==0.9", links=links)
+    assert planned(venv, links, "grammar") == ({"grammar": "1.0"}, [])
+    by_url = make_sdist(
+        links.parent, "lexer", "1.0", "import builder; builder.READY\n" + RECORDING, build_requires=["builder"]
+    )
+    assert planned(venv, links, f"lexer @ {by_url.as_uri()}") == ({"lexer": "1.0"}, [])
+    with pytest.raises(envfix.EnvfixError, match="ZeroDivisionError"):
+        planned(venv, links, "hopeless")
+
+    module_wheel(links, "trainer", "1.0", requires=["torch", "hopeless"])
+    venv.force("torch", "typing-extensions", "trainer", links=links)
+    assert planned(venv, links) == ({}, [ID])
+
+
+def test_what_needs_a_later_release_goes_back_only_where_the_other_is_held(venv, links):
+    module_wheel(links, "transformers", "4.5", requires=["hub>=1", "torch; extra == 'torch'"])
+    venv.force("transformers==4.5", "hub==0.9", links=links)
+    assert planned(venv, links) == ({"hub": "1.0"}, [])
+    assert planned(venv, links, "hub<1") == ({"transformers": "4.0"}, [])
+
+
+def test_no_cure_moves_to_a_prerelease(venv, links):
+    module_wheel(links, "config", "1.3", requires=["hub<1", "torch; extra == 'torch'"])
+    module_wheel(links, "config", "1.4rc1", requires=["hub"])
+    venv.force("config==1.3", "hub==1.0", links=links)
+    assert planned(venv, links, "hub>=1") == ({}, [ID])
+
+
+def test_jaxs_plugin_follows_a_cure_that_moves_jaxlib(venv, links):
+    for version in ("0.5.3", "0.6.2"):
+        module_wheel(links, "jaxlib", version)
+        module_wheel(links, "jax-cuda12-plugin", version)
+        module_wheel(links, "jax", version, requires=[f"jaxlib=={version}"])
+    module_wheel(links, "flax", "1.0", requires=["jax>=0.6"])
+    venv.force("flax", "jax==0.5.3", "jaxlib==0.5.3", "jax-cuda12-plugin==0.5.3", links=links)
+    plan = envfix.plan(None, envfix.Target(python=venv.path, gpus=["none"]), indexes(links))
+    moved = {change.name: change.new for change in plan.packages}
+    assert moved == dict.fromkeys(("jax", "jaxlib", "jax-cuda12-plugin"), "0.6.2")
 
 
 def test_a_package_that_moves_is_not_given_what_its_old_release_lacked(venv, links):

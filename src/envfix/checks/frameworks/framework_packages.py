@@ -23,12 +23,15 @@ from envfix.model.versions import cuda_of
 from envfix.problems.frameworks import FRAMEWORK_BUILDS_COLLIDE, FRAMEWORK_PLUGIN_MISMATCH, NO_LIBRARY_FOR_CUDA
 
 
-@check(FRAMEWORK_PLUGIN_MISMATCH)
+@check(FRAMEWORK_PLUGIN_MISMATCH, judges_build=True)
 def plugins_match_cores(env: Snapshot, matrix: Matrix) -> Findings:
     for user in frameworks_beside_torch(env, matrix):
         plugin, core = env.installed[user.name], env.installed.get(user.framework.core) if user.framework else None
         if core and core.release and plugin.release and core.release.release[:3] != plugin.release.release[:3]:
-            intent = Intent("require", plugin.name, f"=={core.release.public}")
+            row = framework_release(matrix, plugin.name, core.release)
+            has_own_libraries = not env.torch and f"nvidia-cudnn-cu{user.major}" in env.installed
+            extra = f"[{row.extra}]" if row and row.extra and has_own_libraries else ""
+            intent = Intent("require", plugin.name, f"{extra}=={core.release.public}")
             yield FRAMEWORK_PLUGIN_MISMATCH.found(
                 f"{plugin} does not match {core}",
                 Evidence(str(plugin), plugin.source),

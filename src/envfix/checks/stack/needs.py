@@ -11,9 +11,9 @@ from envfix.matrix.frameworks import Framework
 from envfix.matrix.store import Matrix
 from envfix.model.findings import Evidence, Finding, Fix, Intent
 from envfix.model.needs import Unmet
+from envfix.model.packages import is_below
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
-from envfix.model.versions import parse_version
 from envfix.problems.needs import REQUIREMENT_UNMET
 
 _MOST_WARNINGS = 5
@@ -115,11 +115,7 @@ def _fix(group: Sequence[Unmet], env: Snapshot) -> Fix:
 def _is_too_old(unmet: Unmet, env: Snapshot) -> bool:
     """Whether the installed release is below the range, which a later release of `package` would hardly lower."""
     installed = env.installed[unmet.needs].release
-    clauses = (
-        clause for clause in Requirement(unmet.requirement).specifier if clause.operator in (">", ">=", "==", "~=")
-    )
-    floors = filter(None, (parse_version(clause.version.removesuffix(".*")) for clause in clauses))
-    return installed is not None and any(installed < floor for floor in floors)
+    return installed is not None and is_below(installed, Requirement(unmet.requirement))
 
 
 def _later_release(name: str, env: Snapshot) -> str:
