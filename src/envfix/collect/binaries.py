@@ -8,7 +8,7 @@ from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from envfix.formats.binary import contents_of
-from envfix.formats.distinfo import is_library
+from envfix.formats.distinfo import is_library, metadata_text
 from envfix.model.packages import Package
 from envfix.model.snapshot import Snapshot
 from envfix.model.text import without_credentials
@@ -41,7 +41,7 @@ class Binaries:
 
 
 def _top_level(package: Package) -> list[str]:
-    names = contents_of(f"{package.source}/top_level.txt").decode(errors="replace").split()
+    names = metadata_text(package, "top_level.txt").split()
     return [name for name in names if name.isidentifier()] or [package.name.replace("-", "_")]
 
 

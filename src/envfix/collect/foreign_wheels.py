@@ -3,7 +3,7 @@
 import platform
 import re
 
-from envfix.formats.binary import contents_of
+from envfix.formats.distinfo import metadata_text
 from envfix.model.interpreter import Interpreter
 from envfix.model.packages import Package
 
@@ -16,11 +16,11 @@ def built_for_another(package: Package, python: Interpreter) -> str:
 
     The tag and the modules must agree: some wheels are tagged wrongly, and some carry modules for many Pythons.
     """
-    tags = _TAG.findall(_text(package, "WHEEL"))
+    tags = _TAG.findall(metadata_text(package, "WHEEL"))
     own_system = [abi for abi, systems in tags if any(map(_is_this_system, systems.split(".")))]
     if not tags or {python.abi, "abi3"} & set(own_system):
         return ""
-    suffixes = set(_MODULE.findall(_text(package, "RECORD")))
+    suffixes = set(_MODULE.findall(metadata_text(package, "RECORD")))
     own = f"cpython-{python.abi.removeprefix('cp')}-{platform.machine()}-linux-gnu"
     if not suffixes or own in suffixes or (own_system and "abi3" in suffixes):
         return ""
@@ -29,7 +29,3 @@ def built_for_another(package: Package, python: Interpreter) -> str:
 
 def _is_this_system(tag: str) -> bool:
     return tag == "any" or (tag.startswith(("linux_", "manylinux")) and tag.endswith(f"_{platform.machine()}"))
-
-
-def _text(package: Package, name: str) -> str:
-    return contents_of(f"{package.source}/{name}").decode(errors="replace")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from envfix.collect.binaries import TAGGED, libraries_of
 from envfix.collect.reading import Reading
 from envfix.formats.binary import contents_of, mapped
+from envfix.formats.distinfo import metadata_text
 from envfix.matrix.needs import LostModule, OldAbi
 from envfix.model.needs import Unmet
 from envfix.model.packages import Package, parse_requirement, requirement_name
@@ -69,7 +70,7 @@ def _binary_with_old_abi(package: Package, row: OldAbi) -> str | None:
 
 def _first_sources(package: Package) -> Iterator[tuple[str, bytes]]:
     """Each top-level `__init__.py`, and the first modules beside it that it imports."""
-    listed = contents_of(f"{package.source}/top_level.txt").decode(errors="replace").split()
+    listed = metadata_text(package, "top_level.txt").split()
     for top in filter(str.isidentifier, listed):
         folder = f"{package.location}/{top}"
         source = contents_of(f"{folder}/__init__.py")

@@ -8,6 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from envfix.formats.binary import contents_of
+from envfix.model.packages import Package
+
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 # Each starts with a literal, which the regex engine skips to; a RECORD can have 10,000 lines.
 _LIBRARY_ROW = re.compile(r"\.so(?:\.\d+)*,")
@@ -57,6 +60,11 @@ def parse_record(text: str) -> list[RecordEntry]:
             raise RecordError(f"line {number} is not a path, a hash and a size")
         entries.append(RecordEntry(row[0], row[1], int(row[2]) if sized else None))
     return entries
+
+
+def metadata_text(package: Package, file: str) -> str:
+    """A file of the package's metadata, such as WHEEL; empty where it cannot be read."""
+    return contents_of(f"{package.source}/{file}").decode(errors="replace") if package.source else ""
 
 
 def record_text(dist_info: str) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from envfix.formats.binary import contents_of
+from envfix.formats.distinfo import metadata_text
 from envfix.model.packages import Package
 
 _CODE_ROW = re.compile(r"^([\w/]+)(?:\.py|\.(?:cpython-[\w-]+|abi3)\.so),", re.M)
@@ -19,10 +19,10 @@ _NOT_FOR_IMPORT = re.compile(
 
 def top_modules(package: Package) -> tuple[str, ...]:
     """Its outermost modules. A namespace such as `google` stands for the packages that it holds."""
-    paths = _CODE_ROW.findall(_read(package, "RECORD"))
+    paths = _CODE_ROW.findall(metadata_text(package, "RECORD"))
     regular = {os.path.dirname(path) for path in paths if path.endswith("/__init__")}
     found = {_outermost(path, regular) for path in paths} - {""}
-    declared = _read(package, "top_level.txt").split()
+    declared = metadata_text(package, "top_level.txt").split()
     return _for_import(found) or _for_import(name for name in declared if _has_code(package, name))
 
 
@@ -51,7 +51,7 @@ def _holds(path: str, text: bytes) -> bool:
 
 def documented_names(package: Package, module: str) -> list[str]:
     """The names that the examples in its README take from `module`."""
-    readme, escaped = _read(package, "METADATA"), re.escape(module)
+    readme, escaped = metadata_text(package, "METADATA"), re.escape(module)
     imported = re.findall(rf"\bfrom {escaped} import \(?\s*([\w, ]+)", readme)
     called = re.findall(rf"\b{escaped}\.(\w+)[.(]", readme)
     return list(dict.fromkeys(re.findall(r"\w+", " ".join(imported + called))))
@@ -59,13 +59,13 @@ def documented_names(package: Package, module: str) -> list[str]:
 
 def plugin_groups(package: Package) -> list[str]:
     """The groups of entry points through which other packages load it, such as `pytest11`."""
-    groups = re.findall(r"^\[(.+)\]", _read(package, "entry_points.txt"), re.M)
+    groups = re.findall(r"^\[(.+)\]", metadata_text(package, "entry_points.txt"), re.M)
     return [group for group in groups if group not in ("console_scripts", "gui_scripts")]
 
 
 def is_requested(package: Package) -> bool:
     """Whether pip installed it by name. conda and older uv mark every package so, which tells nothing."""
-    return os.path.exists(f"{package.source}/REQUESTED") and _read(package, "INSTALLER").strip() == "pip"
+    return os.path.exists(f"{package.source}/REQUESTED") and metadata_text(package, "INSTALLER").strip() == "pip"
 
 
 def _outermost(path: str, regular: set[str]) -> str:
@@ -91,7 +91,3 @@ def _for_import(modules: Iterable[str]) -> tuple[str, ...]:
 
 def _letters(name: str) -> str:
     return re.sub(r"[-_.]", "", name.lower())
-
-
-def _read(package: Package, file: str) -> str:
-    return contents_of(f"{package.source}/{file}").decode(errors="replace") if package.source else ""

@@ -28,6 +28,7 @@ class Unbuilt:
         self._by_url: dict[str, tuple[Artifact, Source] | None] = {}
         self._releases: dict[tuple[str, Version], tuple[Artifact, Source]] = {}
         self._named_by_url: dict[str, Source] = {}
+        self._looked_up: dict[tuple[str, str], tuple[Artifact, Source] | None] = {}
         self._withheld: set[str] = set()
 
     def source_of(self, artifact: Artifact, name: str) -> tuple[Artifact, Source]:
@@ -55,11 +56,11 @@ class Unbuilt:
         named = {name for name, _ in direct}
         installed = [package for package in query.installed if package.name not in named]
         taken = {(package.name, package.release) for package in installed}
+        held = {package.name: package.release for package in installed if package.release}
         while True:
             offered = {key: entry for key, entry in self._releases.items() if key not in taken} | direct
             stand_ins = [_stand_in(*key, source) for key, (_, source) in offered.items()]
             shown = [package for package in installed if package.name not in self._withheld]
-            held = {package.name: package.release for package in installed if package.release}
             asked = replace(query, roots=roots, installed=[*stand_ins, *shown], preferred={**query.preferred, **held})
             try:
                 answer = close(asked, self._env, self._settings)
@@ -104,23 +105,29 @@ class Unbuilt:
         return bool(new)
 
     def _source_that_failed(self, error: BuildError) -> Source | None:
-        if error.release is None or self._env.python is None:
+        if error.release is None:
             return self._named_by_url.get(error.package or "")
-        artifact, _ = published(*error.release, self._env.python, self._settings)
-        return inspected(artifact, error.release[0], self._settings)[1] if artifact else None
+        found = self._published_source(error.release)
+        return found[1] if found else None
+
+    def _published_source(self, release: tuple[str, str]) -> tuple[Artifact, Source] | None:
+        """The index is asked once for each name and version."""
+        if release not in self._looked_up and self._env.python:
+            artifact, _ = published(*release, self._env.python, self._settings)
+            self._looked_up[release] = inspected(artifact, release[0], self._settings) if artifact else None
+        return self._looked_up.get(release)
 
     def _read_instead(self, error: BuildError) -> bool:
         """Read the source that uv failed to build, and say whether it uses torch. Other failures recur at `apply`."""
         failed = error.release
-        if failed is None or self._env.python is None:
+        if failed is None:
             return False
         name, version = failed[0], Version(failed[1])
         if (name, version) in self._releases or len(self._releases) >= _RELEASES_READ:
             return False
-        artifact, _ = published(name, failed[1], self._env.python, self._settings)
-        if artifact is None:
+        if (found := self._published_source(failed)) is None:
             return False
-        artifact, source = inspected(artifact, name, self._settings)
+        artifact, source = found
         if not source.uses_torch and "No module named 'torch'" in error.output:
             source = replace(source, needs_torch=True, uses_torch=True)
         if source.uses_torch:
